@@ -1,0 +1,6 @@
+from hypothesis import settings
+
+pytest_plugins = ["tests.support.selection"]
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
