@@ -1,6 +1,10 @@
 from hypothesis import settings
 
-pytest_plugins = ["tests.support.selection"]
+pytest_plugins = [
+    "tests.support.fixtures",
+    "tests.support.selection",
+    "tests.support.skips",
+]
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")

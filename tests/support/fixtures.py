@@ -1,0 +1,69 @@
+"""Pytest plugin: fixtures for tests that use real processes and servers."""
+
+import json
+import shlex
+
+import pytest
+
+from .journal import DIRECTORY_VARIABLE, Journal
+from .postgres import PostgresCluster, PostgresNotInstalled
+from .processes import PythonProcess, database_url
+
+
+@pytest.fixture
+def journal(tmp_path_factory, monkeypatch):
+    """The default `Journal`; also makes every other `Journal` and `Gate` usable."""
+    monkeypatch.setenv(DIRECTORY_VARIABLE, str(tmp_path_factory.mktemp("journal")))
+    return Journal()
+
+
+@pytest.fixture
+def start_python(transactional_db, journal, tmp_path_factory):
+    """Start `python *args` on the test database. It is killed before the tables are flushed."""
+    processes = []
+
+    def start(*args, env=None):
+        process = PythonProcess(
+            args,
+            env={"DATABASE_URL": database_url(), **(env or {})},
+            log_path=tmp_path_factory.mktemp("process") / "log",
+        )
+        processes.append(process)
+        return process
+
+    yield start
+    for process in processes:
+        process.reap()
+    for process in processes:
+        # Pytest shows this only for a test that failed.
+        print(f"--- {shlex.join(process.args)} (pid {process.pid}, exit {process.returncode})")
+        print(process.log)
+
+
+@pytest.fixture
+def start_runner(start_python):
+    """Start `run_workflows *args`.
+
+    `workflows_settings` is the child's `WORKFLOWS`. It imports `modules` (dotted names, such as
+    the test's own `__name__`) beside the workflows that it discovers.
+    """
+
+    def start(*args, workflows_settings=None, modules=(), env=None):
+        configuration = {
+            "TEST_WORKFLOWS_SETTINGS": json.dumps(workflows_settings or {}),
+            "TEST_WORKFLOW_MODULES": " ".join(modules),
+        }
+        return start_python("-m", "django", "run_workflows", *args, env=configuration | (env or {}))
+
+    return start
+
+
+@pytest.fixture
+def postgres_cluster():
+    """A running, empty cluster of the test's own, which it may crash."""
+    try:
+        cluster = PostgresCluster()
+    except PostgresNotInstalled as error:
+        pytest.skip(str(error))
+    with cluster:
+        yield cluster
