@@ -1,0 +1,37 @@
+PYTHON ?= python3
+PORT ?= 8000
+DEV := .venv-dev
+DEMO := .venv-demo
+
+.DEFAULT_GOAL := help
+.PHONY: help test lint format demo
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+demo: $(DEMO)/installed ## Run the example shop and a runner until Ctrl-C
+	$(DEMO)/bin/python example_project/manage.py demo --port $(PORT)
+
+test: $(DEV)/installed ## Run the suite on SQLite and PostgreSQL (ARGS go to pytest)
+	$(DEV)/bin/python -m tests $(ARGS)
+
+lint: $(DEV)/installed ## Check style, types and import layers
+	$(DEV)/bin/ruff check
+	$(DEV)/bin/ruff format --check
+	$(DEV)/bin/mypy
+	$(DEV)/bin/mypy --config-file example_project/mypy.ini
+	$(DEV)/bin/lint-imports
+
+format: $(DEV)/installed ## Format the code and fix what ruff can
+	$(DEV)/bin/ruff check --fix-only
+	$(DEV)/bin/ruff format
+
+$(DEV)/installed: REQUIREMENTS = --editable '.[postgres,openapi]' --group test --group lint
+$(DEMO)/installed: REQUIREMENTS = --editable '.[postgres]' --group example
+
+# One environment for each job. Dependency groups need pip 25.1.
+.venv-%/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
+	$(@D)/bin/python -m pip install --quiet $(REQUIREMENTS)
+	@touch $@
