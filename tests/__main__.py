@@ -58,6 +58,7 @@ def running(database, url):
             yield Run(database, process, output)
         finally:
             process.send_signal(signal.SIGINT)
+            process.wait()  # After Ctrl-C, Popen's own exit waits only a moment.
 
 
 def postgres_url(stack):
