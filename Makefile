@@ -18,9 +18,9 @@ test: $(DEV)/installed ## Run the suite on SQLite and PostgreSQL (ARGS go to pyt
 lint: $(DEV)/installed ## Check style, types and import layers
 	$(DEV)/bin/ruff check
 	$(DEV)/bin/ruff format --check
+	$(DEV)/bin/lint-imports
 	$(DEV)/bin/mypy
 	$(DEV)/bin/mypy --config-file example_project/mypy.ini
-	$(DEV)/bin/lint-imports
 
 format: $(DEV)/installed ## Format the code and fix what ruff can
 	$(DEV)/bin/ruff check --fix-only
