@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 import typing
 from contextlib import suppress
-from functools import lru_cache
-from types import MemberDescriptorType, NoneType, UnionType
+from functools import lru_cache, reduce
+from types import GenericAlias, MemberDescriptorType, NoneType, UnionType
 from typing import Any
 
 from pydantic import BaseModel
@@ -18,12 +19,14 @@ from .text import column_text
 _MAX_PATH_LENGTH = 500
 _MAX_TYPE_PARTS = 50
 _RELATED_DESCRIPTORS = "django.db.models.fields.related_descriptors"
-# What may stand in a generic model's brackets, besides classes and these with arguments.
+# What may stand in a generic model's brackets, besides classes. Each spelling keeps its own name,
+# because pydantic makes different classes of Box[int | None] and Box[Optional[int]].
 _TYPING_FORMS: dict[str, Any] = {
-    "None": NoneType,
+    "None": None,
+    "NoneType": NoneType,
     "...": ...,
-    "Union": typing.Union,
-    "Literal": typing.Literal,
+    "|": UnionType,
+    **{name: getattr(typing, name) for name in ("Union", "Literal", "List", "Dict", "Tuple")},
 }
 _GENERIC_BUILTINS = (list, dict, tuple)
 
@@ -84,12 +87,10 @@ def name_type(annotation: Any) -> Any:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Literal and all(type(each) in (str, int, bool) for each in arguments):
         return ["Literal", *arguments]
-    if origin in (typing.Union, UnionType):
-        return ["Union", *map(name_type, arguments)]
-    if origin in _GENERIC_BUILTINS:
+    if origin in _GENERIC_BUILTINS and not isinstance(annotation, GenericAlias):
+        return [origin.__name__.title(), *map(name_type, arguments)]
+    if origin in (typing.Union, UnionType, *_GENERIC_BUILTINS):
         return [name_type(origin), *map(name_type, arguments)]
-    if annotation is None:
-        return "None"
     if not isinstance(annotation, type):
         raise LookupError(annotation)
     generic = getattr(annotation, "__pydantic_generic_metadata__", None)
@@ -103,16 +104,21 @@ def name_type(annotation: Any) -> Any:
 def find_type(name: Any) -> Any:
     """The reverse of `name_type`."""
     if isinstance(name, str):
-        if found := _TYPING_FORMS.get(name) or find_class(name):
+        if name in _TYPING_FORMS:
+            return _TYPING_FORMS[name]
+        if found := find_class(name):
             return found
         raise missing_class(name, "is not in any loaded module")
     if str(name).count(",") > _MAX_TYPE_PARTS:
         raise ValueError("a generic class has too many arguments")
-    origin = find_type(name[0])
+    origin = find_type(str.__str__(name[0]))
     if origin is typing.Literal:
         return origin[tuple(name[1:])]
-    if origin is typing.Union or origin in _GENERIC_BUILTINS or issubclass(origin, BaseModel):
-        return origin[tuple(map(find_type, name[1:]))]
+    arguments = tuple(map(find_type, name[1:]))
+    if origin is UnionType:
+        return reduce(operator.or_, arguments)
+    if name[0] in _TYPING_FORMS or origin in _GENERIC_BUILTINS or issubclass(origin, BaseModel):
+        return origin[arguments]
     raise ValueError(f"{name[0]} takes no arguments")
 
 

@@ -20,13 +20,12 @@ from pydantic import ValidationError as PydanticValidationError
 from ..errors import UnreadableValue
 from .classes import class_path, find_class, is_findable, read_attributes
 from .reading import read_plain, read_value
-from .reviving import ORIGINAL_NAME, message_of, revive
+from .reviving import MAX_TEXT, ORIGINAL_NAME, message_of, revive
 from .scalars import Node
 from .text import clip, column_text
 from .writing import Writer, dump
 
 _MAX_SIZE = 256 * 1024
-_MAX_TEXT = 4000
 _MAX_TRACEBACK = 32_000
 _MAX_DEPTH = 20
 _MAX_MEMBERS = 1000
@@ -52,7 +51,7 @@ def describe_error(text: str) -> dict[str, str]:
     """The `name` and `message` of a stored error."""
     try:
         record = json.loads(text)
-        return {key: column_text(record[key], _MAX_TEXT) for key in ("name", "message")}
+        return {key: column_text(record[key], MAX_TEXT) for key in ("name", "message")}
     except Exception:
         return {"name": "UnreadableValue", "message": "The stored error is damaged."}
 
@@ -60,7 +59,7 @@ def describe_error(text: str) -> dict[str, str]:
 def format_traceback(error: BaseException) -> str:
     """The traceback with its causes, bounded and safe for a text column."""
     try:
-        text = "".join(clip(part, _MAX_TEXT) for part in traceback.format_exception(error))
+        text = "".join(clip(part, MAX_TEXT) for part in traceback.format_exception(error))
     except Exception:
         frames = "".join(traceback.format_tb(error.__traceback__))
         text = f"{frames}{type(error).__name__}: {message_of(error)}\n"
@@ -105,6 +104,7 @@ class _Packer:
     def __init__(self) -> None:
         self.room = _MAX_SIZE
         self.open: set[int] = set()
+        self.member_classes: set[type] = set()
 
     def record(self, error: BaseException, depth: int) -> Node:
         record = _heading(error)
@@ -112,21 +112,28 @@ class _Packer:
         self.open.add(id(error))
         args = error.args
         if isinstance(error, BaseExceptionGroup):
-            record["title"] = column_text(error.message, _MAX_TEXT)
-            record["members"] = [
-                self.record(member, depth - 1)
-                for position, member in enumerate(error.exceptions)
-                if depth > 0 and (self.room > 0 or position == 0)
-            ]
+            record["title"] = column_text(error.message, MAX_TEXT)
+            record["members"] = self._members(error, depth - 1)
             if len(args) == 2 and args[0] is error.message:
                 args = ()  # They repeat the title and the members.
         elif isinstance(error, PydanticValidationError):
-            record["title"] = column_text(error.title, _MAX_TEXT)
+            record["title"] = column_text(error.title, MAX_TEXT)
             record["issues"] = self._parts(error.errors(include_url=False), depth)
         record["args"] = self._parts(args, depth)
         record["attributes"] = self._pairs(_attributes(error), depth)
         self.open.discard(id(error))
         return record
+
+    def _members(self, group: BaseExceptionGroup[Any], depth: int) -> list[Node]:
+        members: list[Node] = []
+        for member in group.exceptions:
+            while depth <= 0 and isinstance(member, BaseExceptionGroup):
+                member = member.exceptions[0]
+            # Past the allowance, one member of each class stays, for the sake of `except*`.
+            if self.room > 0 or not members or type(member) not in self.member_classes:
+                self.member_classes.add(type(member))
+                members.append(self.record(member, depth))
+        return members
 
     def _parts(self, values: Any, depth: int) -> list[Node]:
         return [
@@ -157,16 +164,18 @@ class _Packer:
                 part = {"list" if issubclass(kind, list) else "tuple": self._parts(value, depth)}
             self.open.discard(id(value))
             return part
-        short = value[:_MAX_TEXT] if kind is bytes else _as_text(value)
+        short = value[:MAX_TEXT] if kind is bytes else _as_text(value)
         return self._value(short, _MAX_SIZE) or {"value": None}
 
     def _value(self, value: Any, room: int) -> Node | None:
+        writer = Writer(room, _MAX_DEPTH, check_each=True)
         with suppress(Exception):
-            writer = Writer(room, _MAX_DEPTH, check_each=True)
             node = writer.write(value)
             if (size := len(dump(node).encode())) <= room:
                 self.room -= size
                 return {"value": node}
+        # Wasted work costs a little too, which bounds the time as well as the size.
+        self.room -= (room - max(writer.room, 0)) // 16
         return None
 
 

@@ -13,7 +13,7 @@ from django.utils.safestring import SafeString
 from ..errors import UnreadableValue
 from . import records, scalars
 from .scalars import TAG, Node
-from .text import column_text
+from .text import clip, column_text
 
 # What a stored defaultdict may call for a missing key.
 FACTORIES: dict[str, Any] = {"None": None} | {
@@ -57,11 +57,8 @@ def _strip(node: Node) -> Any:
 def _key_text(key: Any) -> str:
     if isinstance(key, str):
         return key
-    text = json.dumps(key, ensure_ascii=False)
-    # A key inside a key has its quotes escaped again, which doubles the text at every level.
-    if r"\\" * 32 in text and not isinstance(key, list):
-        return column_text(text, 1000)
-    return text
+    # Clipped, because keys inside keys have their quotes escaped again at every level.
+    return clip(json.dumps(key, ensure_ascii=False), 5000)
 
 
 def _finite(text: str) -> float:

@@ -109,7 +109,11 @@ def _read_model(node: Node) -> Any:
             fields[name] = field.get_default(call_default_factory=True, validated_data=fields)
     private = node.get("private", {})
     for name, attribute in cls.__private_attributes__.items():
-        if name not in private and attribute.default is not PydanticUndefined:
+        if name in private:
+            continue
+        if attribute.default_factory:
+            private[name] = attribute.default_factory()
+        elif attribute.default is not PydanticUndefined:
             private[name] = attribute.get_default()
     state = {
         "__dict__": fields | node.get("attributes", {}),

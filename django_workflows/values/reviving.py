@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import lru_cache
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, WrapperDescriptorType
 from typing import Any
 
 from django.core.exceptions import ValidationError as DjangoValidationError
@@ -14,7 +14,7 @@ from pydantic_core import PydanticCustomError, PydanticKnownError
 from .classes import write_attributes
 from .text import column_text
 
-MAX_MESSAGE = 4000
+MAX_TEXT = 4000
 # Set on an error whose own class was not found, so that storing it again keeps its name.
 ORIGINAL_NAME = "_workflow_error_name"
 _MESSAGE = "_workflow_error_message"
@@ -22,13 +22,13 @@ _MESSAGE = "_workflow_error_message"
 
 def message_of(value: object) -> str:
     try:
-        return column_text(str.__str__(str(value)), MAX_MESSAGE)
+        return column_text(str.__str__(str(value)), MAX_TEXT)
     except Exception:
         return f"<unprintable {type(value).__name__}>"
 
 
 def revive(
-    classes: list[type[BaseException]],
+    classes: list[type],
     *,
     name: str,
     message: str,
@@ -59,8 +59,10 @@ def revive(
             error = build(cls)
         except Exception:
             continue
-        if message_of(error) != message:
-            # Its __str__ needs something that could not be stored.
+        # A built-in __str__ shows the args, which say the same even where they became text.
+        shows_args = cls.__name__ == name and isinstance(cls.__str__, WrapperDescriptorType)
+        if not shows_args and message_of(error) != message:
+            # Its __str__ was lost with its class, or needs something that could not be stored.
             with suppress(Exception):
                 error = build(_with_stored_message(cls))
                 vars(error)[_MESSAGE] = message
@@ -92,14 +94,13 @@ def _restore(error: BaseException, attributes: dict[str, Any]) -> None:
 
 
 @lru_cache(maxsize=256)
-def _with_stored_message(cls: type[BaseException]) -> type[BaseException]:
+def _with_stored_message(cls: Any) -> type[BaseException]:
     namespace = {
         "__module__": cls.__module__,
         "__qualname__": cls.__qualname__,
         "__str__": lambda self: vars(self)[_MESSAGE],
     }
-    metaclass: Any = type(cls)
-    twin: type[BaseException] = metaclass(cls.__name__, (cls,), namespace)
+    twin: type[BaseException] = type(cls)(cls.__name__, (cls,), namespace)
     return twin
 
 

@@ -150,9 +150,10 @@ class _Check:
         elif cls is list or cls is tuple:
             result = cls(self._members(enumerate(value), path))
         elif dataclasses.is_dataclass(cls) and not is_pydantic_dataclass(cls):
-            adapters, result = _field_adapters(cls), copy(value)
+            fields, adapters, result = cls.__dataclass_fields__, _field_adapters(cls), copy(value)
             for name, field in read_attributes(value).items():
-                if name in adapters:
+                # Pydantic does not check defaults either, so `note: str = None` passes both ways.
+                if name in adapters and field is not fields[name].default:
                     checked = self.against(adapters[name], field, (*path, name))
                     write_attributes(result, {name: checked})
         self._seen[id(value)] = result

@@ -52,6 +52,6 @@ def _add_hook(cls: Any, hints: dict[str, Any]) -> None:
         twin.__pydantic_config__ = config
 
     def schema(source: Any, handler: Any) -> Any:
-        return handler(twin[get_args(source)] if get_args(source) else twin)
+        return handler.generate_schema(twin[get_args(source)] if get_args(source) else twin)
 
     setattr(cls, _HOOK, staticmethod(schema))

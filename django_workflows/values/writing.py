@@ -30,6 +30,8 @@ dump = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",
 
 # Python refuses to convert more than 4,300 decimal digits; hexadecimal has no such limit.
 _MAX_DECIMAL_BITS = 14_000
+# In a tuple, because freezegun replaces the names of these classes in every module.
+_CLOCKS = (datetime, time)
 _DICT_TAGS: dict[type, str] = {OrderedDict: "ordereddict", Counter: "counter"}
 _FACTORY_NAMES = {id(factory): name for name, factory in FACTORIES.items()}
 # Wrappers that libraries hand out in place of the plain value that users think they hold.
@@ -38,6 +40,8 @@ _STAND_INS: dict[str, Callable[[Any], Any]] = {
     "rest_framework.utils.serializer_helpers.ReturnList": list,
     "rest_framework.exceptions.ErrorDetail": str.__str__,
     "rest_framework.relations.Hyperlink": str.__str__,
+    "freezegun.api.FakeDate": lambda day: day.__class__.__base__.fromordinal(day.toordinal()),
+    "freezegun.api.FakeDatetime": lambda now: now.__class__.__base__.combine(now, now.timetz()),
 }
 
 
@@ -81,7 +85,7 @@ class Writer:
             if kind in (bytes, bytearray) and len(value) > self.room:
                 raise OutOfRoom
             return self._tagged(form.tag, self.write(form.write(value)))
-        if kind is datetime or kind is time:
+        if kind in _CLOCKS:
             self._spend(30)
             return write_clock(value)
         if kind is SafeString:
