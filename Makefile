@@ -2,9 +2,10 @@ PYTHON ?= python3
 PORT ?= 8000
 DEV := .venv-dev
 DEMO := .venv-demo
+BENCH := .venv-bench
 
 .DEFAULT_GOAL := help
-.PHONY: help test lint format demo
+.PHONY: help test lint format demo bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -26,6 +27,10 @@ format: $(DEV)/installed ## Format the code and fix what ruff can
 	$(DEV)/bin/ruff check --fix-only
 	$(DEV)/bin/ruff format
 
+bench: $(BENCH)/installed ## Time it beside DBOS and Absurd (ARGS=--help lists the options)
+	$(BENCH)/bin/python -m benchmarks $(ARGS)
+
+$(BENCH)/installed: REQUIREMENTS = --editable '.[postgres]' --group bench
 $(DEV)/installed: REQUIREMENTS = --editable '.[postgres,openapi]' --group test --group lint
 $(DEMO)/installed: REQUIREMENTS = --editable '.[postgres]' --group example
 

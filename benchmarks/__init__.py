@@ -1,0 +1,1 @@
+"""Speed measurements beside DBOS and Absurd. See README.md in this directory."""

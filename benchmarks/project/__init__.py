@@ -1,0 +1,1 @@
+"""The Django project in which every system is measured."""
