@@ -23,7 +23,7 @@ def run() -> Iterator[Figure]:
         before = _steps_per_second(running)
         multiply(waiting, ROWS // 2, instance_id="'waiting-' || n")
         multiply(finished, ROWS // 2, instance_id="'finished-' || n")
-        multiply(finished.steps.get(), ROWS, key="'do:copy-' || n")
+        multiply(finished.steps.get(), ROWS, number="n + 1", key="'do:copy-' || n")
         after = _steps_per_second(running)
     check("Instances", WorkflowInstance.objects.count(), ROWS + 2 * WORKFLOWS + 2)
     yield Figure("On empty tables", before, "steps/s")
