@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 
 from django_workflows import Steps, Trigger, workflow
+from django_workflows.models import WorkflowInstance
 
 from . import Figure, check, runner
 
@@ -24,7 +25,7 @@ def long_history(event: Trigger[int], step: Steps) -> tuple[int, float, float]:
 def run() -> Iterator[Figure]:
     instance = long_history.start(STEPS)
     with runner("--burst") as running:
-        running.wait_for(instance.steps.count, STEPS + 1)
+        running.wait_for(WorkflowInstance.objects.filter(status="waiting").count, 1)
     with runner():
         warm_up = long_history.start(1)
         warm_up.send_event("go")
