@@ -72,6 +72,10 @@ class WorkflowNotFound(WorkflowError, LookupError):
 class InstanceNotFound(WorkflowError, LookupError):
     """No instance of this workflow has this id."""
 
+    @classmethod
+    def of(cls, name: str, instance_id: str) -> InstanceNotFound:
+        return cls(f"The workflow {name!r} has no instance with the id {instance_id!r}.")
+
 
 class InstanceTerminal(WorkflowError):
     """The instance has ended."""
@@ -95,6 +99,11 @@ class WorkflowFailed(WorkflowError):
         self.status = status
         self.error = error
 
+    @classmethod
+    def of(cls, instance: str, status: str, error: dict[str, Any] | None) -> WorkflowFailed:
+        cause = f": {error['name']}: {error['message']}" if error else "."
+        return cls(f"{instance} ended {status}{cause}", status, error)
+
 
 class WorkflowUsageError(WorkflowError):
     """Workflow code broke a rule of the engine. No retry can help: the code must change."""
@@ -114,6 +123,10 @@ class WaitForEventTimeoutError(NonRetryableError):
 
 class StepTimeoutError(WorkflowError, TimeoutError):
     """An attempt ran past its step's `timeout`."""
+
+    @classmethod
+    def after(cls, seconds: float) -> StepTimeoutError:
+        return cls(f"The attempt took longer than its timeout of {seconds:g} s.")
 
 
 class RunnerCrashed(WorkflowError):

@@ -60,6 +60,11 @@ class Schema:
                 f"of a module. Pydantic says: {str(error).splitlines()[0]}"
             ) from error
 
+    def prepare(self) -> None:
+        """Raise `WorkflowUsageError` now if the annotation cannot be used."""
+        if self.typed:
+            self._adapter  # noqa: B018
+
     def validate(self, value: Any) -> Any:
         """The value as its declared type, or an error that lists every bad field."""
         if not self.typed:
@@ -82,7 +87,7 @@ class Schema:
     def json_schema(self) -> dict[str, Any] | None:
         if not self.typed:
             return None
-        self._adapter  # noqa: B018 - it explains an annotation that pydantic cannot use.
+        self.prepare()
         schema = TypeAdapter(self._annotation).json_schema()
         # A default of NaN or infinity has no JSON form.
         plain: dict[str, Any] = json.loads(json.dumps(schema), parse_constant=lambda name: None)

@@ -1,0 +1,40 @@
+"""Which steps an error came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..errors import NonRetryableError
+
+
+class Blame:
+    """Tells a step's failure from a bug in workflow code, and names the steps to retry."""
+
+    def __init__(self) -> None:
+        # The error is kept so that no other can take its id.
+        self._steps: dict[int, tuple[BaseException, set[int]]] = {}
+
+    def add(self, error: BaseException, steps: Iterable[int]) -> None:
+        self._steps.setdefault(id(error), (error, set()))[1].update(steps)
+
+    def is_failure(self, error: BaseException) -> bool:
+        if isinstance(error, BaseExceptionGroup) and id(error) not in self._steps:
+            return all(map(self.is_failure, error.exceptions))
+        return id(error) in self._steps or isinstance(error, NonRetryableError)
+
+    def steps(self, error: BaseException) -> list[int]:
+        """The numbers of the failed steps behind an error, its members and its causes."""
+        found: set[int] = set()
+        seen: set[int] = set()
+        todo: list[BaseException | None] = [error]
+        while todo:
+            each = todo.pop()
+            if each is None or id(each) in seen:
+                continue
+            seen.add(id(each))
+            if id(each) in self._steps:
+                found |= self._steps[id(each)][1]
+            todo.append(each.__cause__)
+            if isinstance(each, BaseExceptionGroup):
+                todo += each.exceptions
+        return sorted(found)

@@ -1,0 +1,116 @@
+"""What is registered in this process, as plain records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from uuid import uuid4
+
+from .errors import InvalidInput, WorkflowNotFound
+from .values.codec import encode
+from .values.durations import Duration, parse_duration
+from .values.names import clean_instance_id
+from .values.retries import Retries
+
+if TYPE_CHECKING:
+    from .values.schema import Schema
+
+HookKind: TypeAlias = Literal["terminal", "restarted"]
+
+_MAX_PRIORITY = 2**31 - 1
+
+
+@dataclass(slots=True)
+class Draft:
+    """An instance that has passed every check and is ready to be stored."""
+
+    instance_id: str
+    params_json: str
+    priority: int
+    delay: float = 0.0
+    held: bool = False
+    """It waits, with no deadline, for its turn among its parent's children."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Definition:
+    """One version of a workflow."""
+
+    name: str
+    version: int
+    function: Callable[[Any, Any], Any]
+    is_async: bool
+    origin: str
+    """The file and line that defined it."""
+    params: Schema
+    output: Schema
+    signals: Mapping[str, Schema] = field(default_factory=dict)
+    retries: Retries | None = None
+    priority: int = 0
+    hook: HookKind | None = None
+    """Set for the workflow that delivers a hook."""
+
+    def draft(
+        self,
+        params: Any,
+        id: object = None,
+        delay: Duration | None = None,
+        priority: int | None = None,
+    ) -> Draft:
+        return Draft(
+            uuid4().hex if id is None else clean_instance_id(id),
+            self.encode_params(params),
+            self.priority if priority is None else check_priority(priority),
+            0.0 if delay is None else parse_duration(delay).total_seconds(),
+        )
+
+    def encode_params(self, params: Any) -> str:
+        return encode(self.params.validate(params), "params")
+
+
+def check_priority(priority: object) -> int:
+    if not isinstance(priority, int) or isinstance(priority, bool) or abs(priority) > _MAX_PRIORITY:
+        raise InvalidInput(
+            f"The priority must be a whole number within ±{_MAX_PRIORITY:,}, not {priority!r}."
+        )
+    return int(priority)
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.versions: dict[str, dict[int, Definition]] = {}
+        self.hooks: dict[HookKind, dict[str, Definition]] = {"terminal": {}, "restarted": {}}
+        self.clashes: list[tuple[Definition, Definition]] = []
+
+    def add(self, definition: Definition) -> None:
+        versions = self.versions.setdefault(definition.name, {})
+        earlier = versions.get(definition.version)
+        # The same origin means that its module was loaded again.
+        if earlier is not None and earlier.origin != definition.origin:
+            self.clashes.append((earlier, definition))
+        versions[definition.version] = definition
+        if definition.hook:
+            self.hooks[definition.hook][definition.name] = definition
+
+    def all(self) -> list[Definition]:
+        return [each for versions in self.versions.values() for each in versions.values()]
+
+    def find(self, name: str, version: int | None = None) -> Definition | None:
+        """That version, or the highest."""
+        versions = self.versions.get(name)
+        if not versions:
+            return None
+        return versions.get(max(versions) if version is None else version)
+
+    def get(self, name: str, version: int | None = None) -> Definition:
+        if definition := self.find(name, version):
+            return definition
+        which = f"named {name!r}" if version is None else f"{name!r} with version {version}"
+        raise WorkflowNotFound(
+            f"There is no workflow {which}. Define it in the `workflows` module of an installed "
+            "app, or import it there."
+        )
+
+
+registry = Registry()
