@@ -1,1 +1,115 @@
-"""Durable workflows for Django."""
+"""Durable workflows for Django.
+
+The public names load on first use, so that settings and models may import this package.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .definitions.decorator import workflow
+    from .definitions.hooks import Transition, on_restarted, on_terminal
+    from .definitions.workflow import RestartOrCreateResult, Workflow, get_workflow
+    from .engine.steps import AsyncSteps, Steps
+    from .engine.transaction import StepTransaction, current_tx
+    from .engine.trigger import Trigger
+    from .engine.waits import ReceivedEvent
+    from .errors import (
+        Cancelled,
+        FailedStepNotRetryable,
+        InstanceNotErrored,
+        InstanceNotFound,
+        InstanceTerminal,
+        InvalidDuration,
+        InvalidEventPayload,
+        InvalidInput,
+        InvalidInstanceId,
+        InvalidName,
+        InvalidParams,
+        NonRetryableError,
+        RetryAfter,
+        RunnerCrashed,
+        StepTimeoutError,
+        TooManySteps,
+        UnreadableValue,
+        UnstorableValue,
+        ValidationFailed,
+        ValueTooLarge,
+        WaitForEventTimeoutError,
+        WorkflowError,
+        WorkflowFailed,
+        WorkflowNotFound,
+        WorkflowOutputValidationError,
+        WorkflowUsageError,
+    )
+    from .values.retries import Retries
+
+__all__ = [
+    "AsyncSteps",
+    "Cancelled",
+    "FailedStepNotRetryable",
+    "InstanceNotErrored",
+    "InstanceNotFound",
+    "InstanceTerminal",
+    "InvalidDuration",
+    "InvalidEventPayload",
+    "InvalidInput",
+    "InvalidInstanceId",
+    "InvalidName",
+    "InvalidParams",
+    "NonRetryableError",
+    "ReceivedEvent",
+    "RestartOrCreateResult",
+    "Retries",
+    "RetryAfter",
+    "RunnerCrashed",
+    "StepTimeoutError",
+    "StepTransaction",
+    "Steps",
+    "TooManySteps",
+    "Transition",
+    "Trigger",
+    "UnreadableValue",
+    "UnstorableValue",
+    "ValidationFailed",
+    "ValueTooLarge",
+    "WaitForEventTimeoutError",
+    "Workflow",
+    "WorkflowError",
+    "WorkflowFailed",
+    "WorkflowNotFound",
+    "WorkflowOutputValidationError",
+    "WorkflowUsageError",
+    "current_tx",
+    "get_workflow",
+    "on_restarted",
+    "on_terminal",
+    "workflow",
+]
+
+_MODULES = (
+    "errors",
+    "values.retries",
+    "engine.steps",
+    "engine.transaction",
+    "engine.trigger",
+    "engine.waits",
+    "definitions.workflow",
+    "definitions.decorator",
+    "definitions.hooks",
+)
+
+
+def _load(name: str) -> Any:
+    if name in __all__:
+        for module in _MODULES:
+            if found := getattr(import_module(f".{module}", __name__), name, None):
+                globals()[name] = found
+                return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _load

@@ -1,0 +1,33 @@
+"""A datetime column that means the same instant under any settings."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+
+from ..values.instants import as_aware, as_django_gives
+
+if TYPE_CHECKING:
+    _DateTimeField = models.DateTimeField[Any, Any]
+else:
+    _DateTimeField = models.DateTimeField
+
+
+class InstantField(_DateTimeField):
+    """On SQLite, Django may store local time, which repeats an hour each autumn. This stores UTC."""
+
+    def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> Any:
+        value = value if prepared else self.get_prep_value(value)
+        if not isinstance(value, datetime):
+            return value
+        moment = as_aware(value).astimezone(UTC)
+        if connection.vendor == "sqlite":
+            return moment.replace(tzinfo=None).isoformat(" ", "microseconds")
+        return moment
+
+    def from_db_value(self, value: datetime | None, expression: Any, connection: Any) -> Any:
+        if value is None or connection.vendor != "sqlite":
+            return value
+        return as_django_gives(value.replace(tzinfo=UTC))

@@ -1,0 +1,38 @@
+"""Telling idle runners that there is work. Polling alone would find it too, only later."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from django.db import Error
+
+from . import clock
+
+CHANNEL = "django_workflows"
+QUIET_SECONDS = 0.004
+"""NOTIFY takes a server-wide lock, so a process sends no other for this long after one."""
+
+_sent_at = 0.0
+
+
+def wake_runners(connection: Any) -> None:
+    """Notify once the caller's transaction has committed."""
+    if connection.vendor != "postgresql" or clock.simulation is not None:
+        return
+    if not connection.in_atomic_block:
+        _notify(connection)
+    elif not any(getattr(hook, "func", None) is _notify for _, hook, _ in connection.run_on_commit):
+        connection.on_commit(partial(_notify, connection))
+
+
+def _notify(connection: Any) -> None:
+    global _sent_at
+    if monotonic() - _sent_at < QUIET_SECONDS:
+        return
+    _sent_at = monotonic()
+    # The caller's work has landed, so it must not look as if it had failed.
+    with suppress(Error), connection.cursor() as cursor:
+        cursor.execute(f"NOTIFY {CHANNEL}")

@@ -1,0 +1,18 @@
+"""The tables, and the state changes that callers ask for."""
+
+from .history import WorkflowEmission, WorkflowEvent, WorkflowStep
+from .instance import WorkflowInstance
+from .plumbing import ChildLink, Wake
+from .runner import WorkflowRunner
+from .status import Status
+
+__all__ = [
+    "ChildLink",
+    "Status",
+    "Wake",
+    "WorkflowEmission",
+    "WorkflowEvent",
+    "WorkflowInstance",
+    "WorkflowRunner",
+    "WorkflowStep",
+]

@@ -1,0 +1,51 @@
+"""One row for each runner process."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from django.db import models
+from django.db.models import F
+from django.utils.translation import gettext_lazy as _
+
+from ..db.fields import InstantField
+from ..db.presence import is_present
+from .tables import RUNNERS, PrimaryQuerySet, caller_session
+
+QUARANTINE = 0
+"""In place of a runner's id: the instance was running at several deaths, so it runs apart."""
+
+
+class RunnerQuerySet(PrimaryQuerySet["WorkflowRunner"]):
+    def alive(self) -> RunnerQuerySet:
+        session = caller_session()
+        if session.is_sqlite:
+            ids = self.values_list("pk", flat=True)
+            return self.filter(pk__in=[pk for pk in ids if is_present(session.connection, pk)])
+        return self.filter(heartbeat_at__gte=session.now() - F("timeout"))
+
+
+class WorkflowRunner(models.Model):
+    host = models.TextField()
+    pid = models.IntegerField()
+    concurrency = models.IntegerField()
+    workflows = models.JSONField(help_text="The [name, version] pairs that it runs.")
+    activity = models.JSONField(
+        default=dict,
+        help_text="By instance pk, the [step key, attempt, start] of callbacks at the last beat.",
+    )
+    timeout = models.DurationField(default=timedelta(seconds=10))
+    draining = models.BooleanField(default=False)
+    started_at = InstantField()
+    heartbeat_at = InstantField()
+
+    objects = RunnerQuerySet.as_manager()
+
+    class Meta:
+        db_table = RUNNERS
+        verbose_name = _("runner")
+        verbose_name_plural = _("runners")
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.pid}"

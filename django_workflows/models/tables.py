@@ -1,0 +1,39 @@
+"""Where the tables are."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from django.apps import apps
+from django.db import connections, models, router
+
+from ..db.session import Session
+
+INSTANCES = "django_workflows_instance"
+STEPS = "django_workflows_step"
+EVENTS = "django_workflows_event"
+EMISSIONS = "django_workflows_emission"
+WAKES = "django_workflows_wake"
+LINKS = "django_workflows_childlink"
+RUNNERS = "django_workflows_runner"
+
+M = TypeVar("M", bound=models.Model)
+
+
+def database_alias() -> str:
+    """The router's write alias, used for reads too: a replica may be behind."""
+    if not router.routers:
+        return "default"
+    return router.db_for_write(apps.get_model("django_workflows", "WorkflowInstance"))
+
+
+def caller_session() -> Session:
+    """This thread's own connection, so that writes join its transaction."""
+    return Session(connections[database_alias()])
+
+
+class PrimaryQuerySet(models.QuerySet[M]):
+    @property
+    def db(self) -> str:
+        chosen: Any = self._db  # type: ignore[attr-defined]
+        return chosen or database_alias()
