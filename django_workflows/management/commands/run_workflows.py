@@ -1,0 +1,98 @@
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import sys
+from datetime import timedelta
+from threading import Thread
+from typing import Any
+
+from django.conf import settings
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import DatabaseError, connections
+from django.utils import autoreload
+
+from ...engine.log import logger
+from ...models.tables import caller_session
+from ...registry import registry
+from ...runner.process import Options, Runner
+from ...runner.supervisor import SUPERVISED, Supervisor
+from ..arguments import duration, positive
+
+_LEVELS = {0: logging.WARNING, 1: logging.INFO}
+
+
+class Command(BaseCommand):
+    help = "Run workflows until stopped. SIGTERM or Ctrl-C lets running steps finish."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add("--concurrency", type=positive, default=16, help="Threads for plain code (16).")
+        add("--processes", type=positive, default=1, help="Runner processes to supervise (1).")
+        add("--burst", action="store_true", help="Exit once nothing is due or running.")
+        add(
+            "--shutdown-grace",
+            type=duration,
+            default=timedelta(seconds=25),
+            metavar="DURATION",
+            help="How long running steps get to finish at a shutdown (25 s).",
+        )
+        add("--reload", action="store_true", help="Restart when code changes. Needs DEBUG.")
+
+    def handle(self, *args: str, **options: Any) -> None:
+        self._set_up_logging(options["verbosity"])
+        connection: Any = caller_session().connection
+        if connection.vendor == "sqlite" and connection.is_in_memory_db():
+            raise CommandError(
+                "A runner cannot share an in-memory SQLite database. Use a file, or in tests "
+                "use django_workflows.testing.Harness."
+            )
+        grace = options["shutdown_grace"]
+        grace = (duration(grace) if isinstance(grace, str) else grace).total_seconds()
+        runner_options = Options(options["concurrency"], options["burst"], grace)
+        connections.close_all()
+
+        if options["reload"]:
+            if not settings.DEBUG or options["processes"] > 1 or options["burst"]:
+                raise CommandError("--reload needs DEBUG, one process and no --burst.")
+            autoreload.run_with_reloader(lambda: Runner(registry.all(), runner_options).run())
+        elif options["processes"] > 1 and SUPERVISED not in os.environ:
+            command = autoreload.get_child_arguments()
+            self._run(Supervisor(command, options["processes"], grace, options["burst"]))
+        else:
+            self._run(Runner(registry.all(), runner_options))
+
+    def _run(self, service: Runner | Supervisor) -> None:
+        interrupts = 0
+
+        def on_signal(number: int, frame: object) -> None:
+            nonlocal interrupts
+            interrupts += number == signal.SIGINT
+            service.stop(hurry=interrupts > 1)
+
+        def stop_with_supervisor() -> None:
+            os.read(sys.stdin.fileno(), 1)
+            service.stop()
+
+        if os.environ.pop(SUPERVISED, None):
+            Thread(target=stop_with_supervisor, daemon=True).start()
+        before = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            service.run()
+        except DatabaseError as error:
+            raise CommandError(
+                f"The runner cannot start: {error}\nHave you run `migrate`?"
+            ) from error
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _set_up_logging(self, verbosity: int) -> None:
+        """Log to standard error, unless the project's `LOGGING` has a place for these lines."""
+        if not logger.hasHandlers():
+            handler = logging.StreamHandler()
+            handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+            logger.addHandler(handler)
+        if logger.level == logging.NOTSET or verbosity != 1:
+            logger.setLevel(_LEVELS.get(verbosity, logging.DEBUG))

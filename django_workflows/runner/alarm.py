@@ -1,0 +1,35 @@
+"""A sleep that other threads, signal handlers and a database socket can end."""
+
+from __future__ import annotations
+
+import socket
+from contextlib import suppress
+from multiprocessing.connection import wait
+
+
+class Alarm:
+    def __init__(self) -> None:
+        self._bell, self._rope = socket.socketpair()
+        self._bell.setblocking(False)
+        self._rope.setblocking(False)
+        self._has_rung = False
+
+    def ring(self) -> None:
+        """Takes no lock, so it is safe in a signal handler."""
+        if not self._has_rung:
+            self._has_rung = True
+            with suppress(OSError):
+                self._rope.send(b"!")
+
+    def sleep(self, seconds: float, other: int | None = None) -> bool:
+        """Gives whether the `other` socket has something to read."""
+        watched = [self._bell.fileno()] if other is None else [self._bell.fileno(), other]
+        ready = wait(watched, max(seconds, 0))  # type: ignore[type-var]
+        if self._bell.fileno() in ready:
+            self._bell.recv(4096)
+            self._has_rung = False
+        return other in ready
+
+    def close(self) -> None:
+        self._bell.close()
+        self._rope.close()

@@ -1,0 +1,170 @@
+"""Finding work: waking instances, claiming them, and keeping the claims up to date."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from math import inf
+from time import monotonic
+
+from ..conf import settings
+from ..db.notify import QUIET_SECONDS
+from ..db.private import PrivateSession
+from ..engine.records import Change, Claim
+from ..models import WorkflowInstance
+from ..models.runner import QUARANTINE
+from ..registry import Definition
+from ..store.children import report_ended_children
+from ..store.claiming import claim_ready
+from ..store.rescue import release
+from ..store.waking import wake
+from .alarm import Alarm
+from .host import RunnerHost
+from .passages import Passages
+
+_EAGER_SECONDS = 4 * QUIET_SECONDS
+"""After a notification, others may have been held back, so the runner keeps looking."""
+_SHORTEST_POLL = 0.002
+_BUSY_POLL = 0.01
+_UNNOTIFIED_POLL = 0.1
+_REVIEW_SECONDS = 0.5
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        host: RunnerHost,
+        definitions: Collection[Definition],
+        on_idle: Callable[[], object] | None,
+    ) -> None:
+        self.host = host
+        self._on_idle = on_idle
+        self.runner_id = 0
+        self.passages = Passages(host, self._passage_ended)
+        self.session = PrivateSession(host.alias, on_notify=self.look_soon)
+        self.alarm = Alarm()
+        self.accepting = True
+        self._definitions = definitions
+        kinds = {each.is_async for each in definitions}
+        self._kinds = {kind: [d for d in definitions if d.is_async == kind] for kind in kinds}
+        self._maybe_ready = set(kinds)
+        self._suspect: Claim | None = None
+        self._look_at = self._review_at = self._news_at = self._looked_at = 0.0
+        self._notified = False
+        self._ends = 0
+
+    def look_soon(self) -> None:
+        self._notified = True
+        self.alarm.ring()
+
+    def turn(self) -> None:
+        """Do what is due, then sleep until something more may be."""
+        ends, was_empty = self._ends, not self.host.claims
+        quiet = False
+        if self._notified or monotonic() >= self._look_at:
+            quiet = not self._look()
+        if monotonic() >= self._review_at:
+            self._review()
+        if self.accepting:
+            self._claim()
+        if self._on_idle and quiet and was_empty and ends == self._ends and not self.host.claims:
+            self._review()
+            if not self.host.claims:
+                self._on_idle()
+        wake_at = min(self._look_at, self.passages.hand_back_queued() or inf)
+        if self.host.claims:
+            wake_at = min(wake_at, self._review_at)
+        if self.alarm.sleep(wake_at - monotonic(), self.session.notifications):
+            self._notified = True
+
+    def _look(self) -> bool:
+        """Wake the instances that are due. Gives whether there were any."""
+        started = monotonic()
+        if self._notified:
+            self._notified, self._news_at = False, started
+        self._look_at = inf
+        woken = wake(self.session, self.runner_id)
+        for claim in tuple(self.host.claims) if woken.wakes else ():
+            if woken.wakes.get(claim.pk, 0) > claim.wakes:
+                claim.wakes = woken.wakes[claim.pk]
+                claim.poke()
+                self._review_at = min(self._review_at, started + _SHORTEST_POLL * 10)
+        if woken.children_ended:
+            report_ended_children(self.session)
+        self._maybe_ready.update(self._kinds)
+        found = bool(woken.count or woken.children_ended)
+        if found:
+            self._news_at = started
+        self._looked_at = started
+        self._plan_look(started + self._poll_seconds(started))
+        if woken.next_deadline is not None:
+            self._plan_look(monotonic() + woken.next_deadline - self.host.now())
+        return found
+
+    def _poll_seconds(self, now: float) -> float:
+        """Short just after news, and longer the longer it has been quiet."""
+        longest = settings().POLL_INTERVAL.total_seconds()
+        quiet = now - self._news_at
+        if self.session.notifications is None:
+            return min(max(quiet / 4, _SHORTEST_POLL), _UNNOTIFIED_POLL, longest)
+        return _SHORTEST_POLL if quiet < _EAGER_SECONDS else longest
+
+    def _plan_look(self, at: float) -> None:
+        self._look_at = min(self._look_at, at)
+
+    def _claim(self) -> None:
+        for is_async in tuple(self._maybe_ready):
+            if room := self.passages.room(is_async):
+                self._maybe_ready.discard(is_async)
+                claims = claim_ready(self.session, self.runner_id, self._kinds[is_async], room)
+                if len(claims) == room:
+                    self._maybe_ready.add(is_async)
+                self._start(claims)
+
+    def _start(self, claims: list[Claim]) -> None:
+        self.passages.start(claims)
+        if not self.accepting:
+            self.stop_passages()
+
+    def stop_passages(self) -> None:
+        for claim in tuple(self.host.claims):
+            claim.halt()
+        self.passages.hand_back_queued(everything=True)
+
+    def _review(self) -> None:
+        """Compare the claims with the rows, for passages that are not committing just now."""
+        self._review_at = monotonic() + _REVIEW_SECONDS
+        claims = tuple(self.host.claims)
+        owned = WorkflowInstance.objects.filter(runner_id__in=[self.runner_id, QUARANTINE])
+        rows = owned.values_list("runner_id", "pk", "token", "status", "cancel_requested")
+        mine = {(pk, token): news for owner, pk, token, *news in rows if owner != QUARANTINE}
+        for claim in claims:
+            if news := mine.pop((claim.pk, claim.token), None):
+                claim.hear(*news)
+            elif not claim.releasing:
+                claim.lose()
+        if mine:
+            # Claimed, but the reply was lost with the connection.
+            release(self.session, self.runner_id, [pk for pk, _ in mine])
+        if any(owner == QUARANTINE for owner, *_ in rows):
+            self._claim_suspect()
+
+    def _claim_suspect(self) -> None:
+        """One suspect at a time, so that only the one that kills runners is blamed."""
+        suspect = self._suspect
+        if not self.accepting or (suspect in self.host.claims and suspect and suspect.crashes):
+            return
+        claims = claim_ready(self.session, self.runner_id, self._definitions, 1, quarantined=True)
+        if claims:
+            self._suspect = claims[0]
+            self._review_at = monotonic() + _SHORTEST_POLL * 10
+            self._start(claims)
+
+    def _passage_ended(self, change: Change) -> None:
+        """Called on any thread, once the instance has been let go."""
+        self._ends += 1
+        claim = change.claim
+        if claim is self._suspect:
+            self._review_at = 0.0
+        # Its end may have made work: for its parent, for a hook, or for itself.
+        self._plan_look(self._looked_at + (_BUSY_POLL if self.host.claims else 0))
+        self.alarm.ring()

@@ -1,0 +1,154 @@
+"""The runner, as its passages see it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import partial
+from threading import Lock
+from typing import Any, TypeVar
+
+from ..db.private import PrivateSession
+from ..db.session import Session
+from ..db.transient import alias_of, back_off, is_outage, is_transient
+from ..engine.log import logger
+from ..engine.records import Change, Claim
+from ..models.tables import STEPS
+from ..store import finishing
+from ..store.committing import commit
+from ..store.host import StoreHost
+from .clock import Clock
+from .persistence import persist, report
+from .pool import Pool, this_thread
+from .writer import Writer
+
+T = TypeVar("T")
+
+_MAX_CONFLICTS = 50
+_REPLAY_SECONDS_PER_STEP = 1e-5
+_LINGER_PER_REPLAY = 10
+_SHORTEST_LINGER = 0.002
+_LONGEST_LINGER = 2.0
+
+
+class RunnerHost(StoreHost):
+    def __init__(self, alias: str, concurrency: int) -> None:
+        self.alias = alias
+        self.clock = Clock()
+        self.now = self.clock.now
+        self.writer = Writer(alias)
+        self.workers = Pool(concurrency, "worker")
+        self.readers = Pool(1, "reader")
+        self.claims: set[Claim] = set()
+        """From when an instance is claimed until the commit that lets go of it."""
+        self._lanes = [Pool(1, "orm") for _ in range(concurrency)]
+        self._reader = PrivateSession(alias)
+        self._reading = Lock()
+
+    def send(self, change: Change) -> None:
+        self.writer.send(change, wake=not this_thread.will_write)
+
+    def commit(self, send: Callable[[Callable[[], object]], Change]) -> None:
+        thread = this_thread
+        thread.connections.give_back()
+        landed = Lock()
+        landed.acquire()
+        thread.will_write = alone = len(self.claims) == 1
+        send(landed.release)
+        if alone:
+            thread.will_write = False
+            self.writer.write_now()
+        landed.acquire()
+
+    def transact(self, claim: Claim, work: Callable[[], Change], timeout: float | None) -> None:
+        connections = this_thread.connections
+        session = connections.session
+        changes: list[Change] = []
+        committed: list[bool] = []
+
+        def noted_work() -> Change:
+            session.connection.on_commit(lambda: committed.append(True))
+            changes.append(work())
+            return changes[-1]
+
+        for tries, pause in enumerate(back_off()):
+            self.workers.step_in()
+            try:
+                return self.commit_with(session, noted_work, timeout)
+            except Exception as error:
+                if committed:
+                    logger.exception("An on_commit hook failed after its step was recorded.")
+                    return None
+                if not self.is_transient(error) or (
+                    tries > _MAX_CONFLICTS and not is_outage(error)
+                ):
+                    raise
+                report(error)
+                if changes and is_outage(error) and self._has_landed(changes.pop()):
+                    return None
+            finally:
+                connections.give_back()
+            if claim.lost:
+                return None
+            time.sleep(pause)
+        raise AssertionError("The pauses never run out.")
+
+    def _has_landed(self, change: Change) -> bool:
+        """Whether a commit whose reply was lost took effect."""
+        # This waits for the instance's lock, and so for the transaction in doubt.
+        self.commit(partial(self._send_fence, change.claim))
+        (row,) = change.steps
+        query = (
+            f"SELECT status, attempts FROM {STEPS} WHERE instance_id = %(pk)s AND number = %(n)s"
+        )
+        stored = self.read(lambda db: db.read(query, pk=change.claim.pk, n=row["number"]))
+        return stored == [(row["status"], row["attempts"])]
+
+    def _send_fence(self, claim: Claim, done: Callable[[], object]) -> Change:
+        self.send(change := Change(claim, done=done))
+        return change
+
+    def finish(self, change: Change) -> None:
+        connections = this_thread.connections
+        connections.freshen()
+        if finishing.has_sequel(change):
+            persist(partial(finishing.finish, connections.session, change), connections.freshen)
+        else:
+            persist(partial(commit, connections.session, [change], wait=True), connections.freshen)
+
+    def read(self, work: Callable[[Session], T]) -> T:
+        with self._reading:
+            return persist(partial(work, self._reader), self._reader.reset)
+
+    def linger(self, claim: Claim, deadline: float | None) -> float | None:
+        """Stay for a few times what a replay would cost, so that long loops are not quadratic."""
+        seconds = min(
+            len(claim.history) * _REPLAY_SECONDS_PER_STEP * _LINGER_PER_REPLAY, _LONGEST_LINGER
+        )
+        if seconds < _SHORTEST_LINGER or self.workers.queue:
+            return None
+        return seconds
+
+    def in_transaction(self) -> bool:
+        return (
+            this_thread.job is not None
+            and this_thread.connections.session.connection.in_atomic_block
+        )
+
+    def is_transient(self, error: BaseException) -> bool:
+        return is_transient(error) and alias_of(error) == self.alias
+
+    def is_interruption(self, error: BaseException) -> bool:
+        return False
+
+    def stand_in(self, name: str) -> Callable[..., Any] | None:
+        return None
+
+    def orm_executor(self) -> Executor:
+        return min(self._lanes, key=lambda lane: len(lane.queue) - lane.free)
+
+    def close(self) -> None:
+        self.writer.close()
+        with self._reading:
+            self._reader.reset()

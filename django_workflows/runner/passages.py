@@ -1,0 +1,140 @@
+"""Starting a passage for each claim, and letting go of the instance when it ends."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextvars import Context
+from functools import cached_property, partial
+from time import monotonic
+
+from ..conf import settings
+from ..engine.ending import last_resort, run_passage
+from ..engine.loop import WorkflowLoop
+from ..engine.passage import Passage
+from ..engine.records import Change, Claim
+from ..engine.tasks import TaskDriver
+from ..engine.threads import ThreadDriver, run_to_end
+from .host import RunnerHost
+
+_LOOKAHEAD_SECONDS = 0.02
+"""The runner claims ahead only what it has just got through in this much time."""
+_LONGEST_QUEUE_SECONDS = 0.25
+
+
+class Passages:
+    def __init__(self, host: RunnerHost, on_end: Callable[[Change], object]) -> None:
+        self.host = host
+        self.running: dict[Claim, Passage] = {}
+        self._on_end = on_end
+        self._queued: dict[Claim, float] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._async: set[Claim] = set()
+        self._plain: set[Claim] = set()
+        self._ended_at: deque[float] = deque(maxlen=512)
+
+    @cached_property
+    def _loop(self) -> WorkflowLoop:
+        return WorkflowLoop()
+
+    def room(self, is_async: bool) -> int:
+        """How many more instances could start soon. Zero until a claim is worth its query."""
+        if is_async:
+            return max(settings().ASYNC_CONCURRENCY - len(self._async), 0)
+        recent = self._ended_at
+        since = monotonic() - _LOOKAHEAD_SECONDS
+        while recent and recent[0] < since:
+            recent.popleft()
+        workers = self.host.workers
+        # Passages that wait for their branches, or linger, hold no slot.
+        room = max(workers.size - len(self._plain), workers.free - len(workers.queue), 0)
+        ahead = len(recent) - len(self._queued)
+        return room + ahead if ahead > len(recent) // 2 else room
+
+    def start(self, claims: Sequence[Claim]) -> None:
+        now = monotonic()
+        for claim in claims:
+            self.host.claims.add(claim)
+            if claim.definition.is_async:
+                self._async.add(claim)
+            else:
+                self._plain.add(claim)
+                self._queued[claim] = now
+                self.host.workers.run(partial(self._run_plain, claim))
+        if tasks := [claim for claim in claims if claim.definition.is_async]:
+            self._loop.call_soon_threadsafe(self._start_tasks, tasks)
+
+    def hand_back_queued(self, everything: bool = False) -> float | None:
+        """Free the claims that have waited too long for a thread. Gives when to look again."""
+        cutoff = monotonic() - (0 if everything else _LONGEST_QUEUE_SECONDS)
+        for claim, since in tuple(self._queued.items()):
+            if since > cutoff:
+                return since + _LONGEST_QUEUE_SECONDS
+            if self._queued.pop(claim, None) is not None:
+                self._plain.discard(claim)
+                change = Change(claim, update={"release": True})
+                change.done = partial(self._forget, change)
+                self.host.send(change)
+        return None
+
+    def _run_plain(self, claim: Claim) -> None:
+        if self._queued.pop(claim, None) is None:
+            return
+        passage = self.running[claim] = Passage(claim, self.host, ThreadDriver)
+        change = run_to_end(self._run(passage))
+        self._ended_at.append(monotonic())
+        self._plain.discard(claim)
+        self._end(passage, change)
+
+    def _start_tasks(self, claims: Sequence[Claim]) -> None:
+        for claim in claims:
+            task = asyncio.Task(self._run_async(claim), loop=self._loop, context=Context())
+            self._tasks.add(task)
+
+    async def _run_async(self, claim: Claim) -> None:
+        passage = self.running[claim] = Passage(claim, self.host, TaskDriver)
+        change = await self._run(passage)
+        self._async.discard(claim)
+        self._tasks.discard(asyncio.current_task())
+        self._end(passage, change)
+
+    async def _run(self, passage: Passage) -> Change:
+        try:
+            return await run_passage(passage)
+        except Exception as error:
+            return last_resort(passage, error)
+
+    def _end(self, passage: Passage, change: Change) -> None:
+        """Nothing waits for this commit, so the thread is free for the next passage."""
+        change.claim.releasing = True
+        change.done = partial(self._ended, passage, change, passage.claim.rejected)
+        if self.host.needs_transaction(change):
+            self.host.workers.run(partial(self._finish, change), first=True)
+        else:
+            self.host.send(change)
+
+    def _finish(self, change: Change) -> None:
+        try:
+            self.host.finish(change)
+        except Exception as error:
+            change.claim.reject(error)
+        assert change.done is not None
+        change.done()
+
+    def _ended(self, passage: Passage, change: Change, known: Exception | None) -> None:
+        claim = change.claim
+        change.done = None
+        if claim.rejected is not None and known is None and not claim.lost:
+            self._end(passage, last_resort(passage, claim.rejected))
+        else:
+            del self.running[claim]
+            self._forget(change)
+
+    def _forget(self, change: Change) -> None:
+        self.host.claims.discard(change.claim)
+        self._on_end(change)
+
+    def close(self) -> None:
+        if "_loop" in vars(self):
+            self._loop.shut_down(timeout=0)

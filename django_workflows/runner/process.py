@@ -1,0 +1,143 @@
+"""One runner process, from its first heartbeat to its last."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+from threading import Event, Thread
+
+from ..db.private import PrivateSession
+from ..db.session import Session
+from ..db.transient import back_off, is_transient
+from ..db.turns import WriteTurns
+from ..engine.log import logger
+from ..models.tables import database_alias
+from ..registry import Definition
+from .alarm import Alarm
+from .chores import Chores
+from .dispatcher import Dispatcher
+from .heartbeat import Heartbeat
+from .host import RunnerHost
+from .persistence import persist, report
+
+_LEAVING_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Options:
+    concurrency: int
+    burst: bool
+    grace: float
+
+
+class Runner:
+    def __init__(self, definitions: Collection[Definition], options: Options) -> None:
+        self.options = options
+        self.host = host = RunnerHost(database_alias(), options.concurrency)
+        self.dispatcher = Dispatcher(host, definitions, self.stop if options.burst else None)
+        look_soon = self.dispatcher.look_soon
+        self.heartbeat = Heartbeat(host, self.dispatcher.passages, definitions, look_soon)
+        self.chores = Chores(host.alias, definitions, look_soon)
+        self._alarm = Alarm()
+        self._stopping = self._hurrying = False
+        self._drained = Event()
+        self._failure: BaseException | None = None
+
+    def stop(self, hurry: bool = False) -> None:
+        """Safe in a signal handler: it only notes and wakes."""
+        self._stopping = True
+        self._hurrying |= hurry
+        self.dispatcher.accepting = False
+        self._alarm.ring()
+
+    def run(self) -> None:
+        if self.heartbeat.session.is_sqlite:
+            Session.turn = WriteTurns()
+        keeper = _start("heartbeat", self._keep_alive)
+        while not self._stopping:
+            self._alarm.sleep(self.heartbeat.timeout)
+            if (silence := time.monotonic() - self.heartbeat.beaten_at) > self.heartbeat.timeout:
+                logger.warning("Unhealthy: no heartbeat has landed for %.0f s.", silence)
+        self._drain()
+        self._drained.set()
+        keeper.join(_LEAVING_SECONDS)
+        if self._failure is not None:
+            raise self._failure
+        logger.info("Stopped.")
+
+    def _drain(self) -> None:
+        """Let running steps finish, for at most the grace."""
+        self.heartbeat.row.draining = True
+        self.dispatcher.stop_passages()
+        if self.host.claims:
+            logger.info("Stopping: waiting up to %g s for running steps.", self.options.grace)
+        deadline = time.monotonic() + self.options.grace
+        while self.host.claims and not self._hurrying and time.monotonic() < deadline:
+            self._alarm.sleep(0.01)
+
+    def _keep_alive(self) -> None:
+        heartbeat = self.heartbeat
+        heartbeat.session.adopt_thread()
+        try:
+            persist(heartbeat.join, heartbeat.session.reset)
+            self.dispatcher.runner_id = heartbeat.row.pk
+            logger.info(
+                "Runner %d (pid %d) started, with %d workflow(s) and %d thread(s).",
+                heartbeat.row.pk,
+                heartbeat.row.pid,
+                len(heartbeat.row.workflows),
+                self.options.concurrency,
+            )
+            # Before the first look, so that a burst finds the instances that chores start.
+            if self.options.burst:
+                persist(partial(self.chores.do_due, heartbeat.session), heartbeat.session.reset)
+            _start("chores", self._repeat, self.chores.session, self._do_chores)
+            _start("dispatcher", self._repeat, self.dispatcher.session, self.dispatcher.turn)
+            self._repeat(heartbeat.session, self._beat, heartbeat.distrust)
+            persist(heartbeat.leave, heartbeat.session.reset)
+        except BaseException as error:
+            self._failure = error
+            self.stop(hurry=True)
+        finally:
+            heartbeat.session.reset()
+
+    def _beat(self) -> None:
+        if not self._drained.wait(self.heartbeat.interval):
+            self.heartbeat.beat()
+
+    def _do_chores(self) -> None:
+        if not self._drained.wait(self.chores.seconds_to_next()) and not self._stopping:
+            self.chores.do_due(self.chores.session)
+
+    def _repeat(
+        self,
+        session: PrivateSession,
+        work: Callable[[], object],
+        on_outage: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Nothing that goes wrong in one round may end the thread."""
+        session.adopt_thread()
+        pauses = back_off()
+        while not self._drained.is_set():
+            try:
+                work()
+                pauses = back_off()
+            except Exception as error:
+                if is_transient(error):
+                    report(error)
+                else:
+                    logger.exception("The runner met an error, and will try again.")
+                    self._drained.wait(1)
+                if not session.is_sqlite:
+                    on_outage()
+                session.reset()
+                self._drained.wait(next(pauses))
+                self.dispatcher.look_soon()
+
+
+def _start(name: str, target: Callable[..., object], *args: object) -> Thread:
+    thread = Thread(target=target, args=args, name=f"workflows-{name}", daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,33 @@
+"""Deleting rows that have served their purpose."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from django.db.models import Exists, OuterRef, Q
+
+from ..db.session import Session
+from ..models import Wake, WorkflowEmission, WorkflowInstance, WorkflowStep
+
+EMISSIONS_KEPT = timedelta(minutes=1)
+
+
+def tidy(session: Session) -> float:
+    """Gives the seconds until it should run again."""
+    cutoff = session.now() - EMISSIONS_KEPT
+    old = WorkflowEmission.objects.filter(created_at__lt=cutoff).order_by()
+    for pk, key in old.values_list("instance", "step_key").distinct():
+        ended = WorkflowInstance.objects.filter(pk=pk, completed_at__lt=cutoff)
+        settled = WorkflowStep.objects.filter(
+            ~Q(status="waiting"), instance=pk, key=key, updated_at__lt=cutoff
+        )
+        if ended.exists() or settled.exists():
+            with session.atomic():
+                old.filter(instance=pk, step_key=key).delete()
+    orphans = Wake.objects.exclude(kind=Wake.Kind.ENDED).exclude(
+        Exists(WorkflowInstance.objects.filter(pk=OuterRef("instance_pk")))
+    )
+    if orphans.exists():
+        with session.atomic():
+            orphans.delete()
+    return EMISSIONS_KEPT.total_seconds() / 4
