@@ -6,6 +6,7 @@ from unittest import mock
 from django.contrib.auth.models import User
 from django.test import TestCase
 from django.urls import reverse
+
 from django_workflows.testing import Harness
 
 from . import orders, provider

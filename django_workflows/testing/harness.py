@@ -1,0 +1,165 @@
+"""Running workflows in a test: the real engine, with no runner and no real waiting."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextvars import Context
+from math import inf
+from typing import Any, Self
+
+from django.db.models import Q
+
+from ..db import clock
+from ..engine.ending import run_passage
+from ..engine.loop import WorkflowLoop
+from ..engine.passage import Passage
+from ..engine.records import Change, Claim
+from ..engine.tasks import TaskDriver
+from ..engine.threads import ThreadDriver, run_to_end
+from ..errors import WorkflowUsageError
+from ..models import Wake, WorkflowInstance
+from ..models.status import UNFINISHED
+from ..registry import registry
+from ..store.children import report_ended_children
+from ..store.claiming import claim_ready
+from ..store.upkeep import tidy
+from ..store.waking import wake
+from ..values.durations import Duration, parse_duration
+from ..values.instants import to_datetime
+from ..values.twins import async_twin
+from .host import HarnessHost
+
+_RUNNER_ID = -1
+_MAX_PASSAGES = 200_000
+_MAX_IDLE_TIMERS = 10_000
+_UNSET: Any = object()
+
+
+class Harness:
+    """Use it as a context manager. With `replay`, a new passage starts after every step."""
+
+    def __init__(self, replay: bool = False) -> None:
+        self._host = HarnessHost(replay, self._may_skip_to)
+        self._loop: WorkflowLoop | None = None
+        self._outer: clock.Simulation | None = None
+        self._entered = self._busy = False
+        self._skipped = 0.0
+        """How far `advance` has moved the clock."""
+        self._horizon = -inf
+        self._next_deadline: float | None = None
+
+    def __enter__(self) -> Self:
+        self._outer, clock.simulation = clock.simulation, self
+        self._entered = True
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        clock.simulation, self._entered = self._outer, False
+        if self._loop is not None:
+            self._loop.shut_down(timeout=1)
+            self._loop = None
+
+    def now(self) -> float:
+        """The engine's clock, in seconds since the epoch."""
+        return self._host.time
+
+    def mock_step(self, name: str, *, result: Any = _UNSET, error: Any = _UNSET) -> None:
+        """Have the steps with this name give `result`, or raise `error`, and not run."""
+        if (result is _UNSET) == (error is _UNSET):
+            raise WorkflowUsageError("mock_step() takes either result= or error=.")
+
+        def stand_in(*args: Any) -> Any:
+            if error is not _UNSET:
+                raise error
+            return result
+
+        self._host.mocks[name] = stand_in
+
+    def run_until_idle(self) -> None:
+        """Run everything that can run without time passing."""
+        self._run(0)
+
+    def advance(self, duration: Duration) -> None:
+        """Move the engine's clock, firing every timer on the way, in order."""
+        self._run(parse_duration(duration).total_seconds())
+        tidy(self._host.session)
+
+    def run_until(self, instance_pk: int, timeout: float | None) -> None:
+        """What `instance.result()` does: pass time until the instance ends, or `timeout` has."""
+        unfinished = WorkflowInstance.objects.filter(pk=instance_pk, status__in=UNFINISHED)
+        if not self._busy:
+            self._run(inf if timeout is None else timeout, lambda: not unfinished.exists())
+
+    arun_until_idle = async_twin(run_until_idle)
+    aadvance = async_twin(advance)
+
+    def _run(self, seconds: float, is_done: Callable[[], bool] = lambda: False) -> None:
+        if not self._entered:
+            raise WorkflowUsageError("Use the harness in a `with` block: `with Harness() as h:`.")
+        host = self._host
+        host.adopt_thread()
+        if not WorkflowInstance.objects.filter(status="waiting", due_at__isnull=False).exists():
+            # With no timer to disturb, keep up with timezone.now(), which tests build dates from.
+            host.time = max(host.time, round(time.time() + self._skipped, 6))
+        started = host.time
+        self._busy, self._horizon = True, round(started + seconds, 6)
+        try:
+            timers = 0
+            while self._run_due() is not None and not is_done():
+                timers += 1
+                deadline = self._next_deadline or inf
+                if deadline > self._horizon or (seconds == inf and timers > _MAX_IDLE_TIMERS):
+                    break
+                host.time = max(host.time, deadline)
+            if seconds != inf and not is_done():
+                host.time = self._horizon
+        finally:
+            self._busy = False
+            self._skipped += host.time - started
+
+    def _run_due(self) -> float | None:
+        """Run passages until none is due. Gives the next deadline."""
+        session = self._host.session
+        for _ in range(_MAX_PASSAGES):
+            woken = wake(session, _RUNNER_ID)
+            if woken.children_ended:
+                report_ended_children(session)
+            claims = claim_ready(session, _RUNNER_ID, registry.all(), 1)
+            for claim in claims:
+                self._run_passage(claim)
+            if not (claims or woken.count or woken.children_ended):
+                self._next_deadline = woken.next_deadline
+                return woken.next_deadline
+        raise WorkflowUsageError(
+            f"The workflows are still busy after {_MAX_PASSAGES:,} passages. A loop that never "
+            "ends needs a sleep or a wait in it."
+        )
+
+    def _may_skip_to(self, claim: Claim, deadline: float) -> bool:
+        sooner = Q(status="active") | Q(status="waiting", due_at__lte=to_datetime(deadline))
+        others = WorkflowInstance.objects.filter(sooner).exclude(pk=claim.pk)
+        return deadline <= self._horizon < inf and not (others.exists() or Wake.objects.exists())
+
+    def _run_passage(self, claim: Claim) -> None:
+        host = self._host
+        if claim.definition.is_async:
+            change = self._run_async(claim)
+        else:
+            change = run_to_end(run_passage(Passage(claim, host, ThreadDriver)))
+        while not host.workers.jobs.empty():
+            host.workers.jobs.get()()
+        host.finish(change)
+
+    def _run_async(self, claim: Claim) -> Change:
+        async def run() -> Change:
+            return await run_passage(Passage(claim, self._host, TaskDriver))
+
+        self._loop = self._loop or WorkflowLoop()
+        jobs = self._host.workers.jobs
+        future = Context().run(asyncio.run_coroutine_threadsafe, run(), self._loop)
+        future.add_done_callback(lambda _: jobs.put(lambda: None))
+        while not future.done():
+            jobs.get()()
+        return future.result()
