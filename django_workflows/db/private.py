@@ -43,7 +43,7 @@ class PrivateSession(Session):
         super().__init__(wrapper(configuration, alias))
         self.connection.inc_thread_sharing()
         self._on_notify = on_notify
-        self._cursor: Any = None
+        self._raw_cursor: Any = None
         self._is_direct = False
 
     def adopt_thread(self) -> None:
@@ -70,7 +70,7 @@ class PrivateSession(Session):
         return socket
 
     def reset(self) -> None:
-        self._cursor, self._is_direct = None, False
+        self._raw_cursor, self._is_direct = None, False
         with suppress(Error):
             self.connection.close()
 
@@ -78,23 +78,22 @@ class PrivateSession(Session):
         if self.is_sqlite:
             return super()._execute(query, parameters)
         with self.connection.wrap_database_errors:
-            cursor = self._cursor
+            cursor = self._raw_cursor
             if cursor is None or cursor.connection is not self.connection.connection:
-                cursor = self._cursor = self._open_cursor()
+                cursor = self._raw_cursor = self._open_cursor()
             cursor.execute(query, parameters, prepare=self._is_direct)
             return cursor.fetchall() if cursor.rownumber is not None else []
 
     def _open_cursor(self) -> Any:
         from psycopg import Cursor
 
+        from .preparing import allow_preparing
+
         self.connection.ensure_connection()
         raw = self.connection.connection
         cursor = Cursor(raw)
         # Behind a pooler, sessions are shared: nothing may be set, prepared or listened to.
-        self._is_direct = cursor.execute("SELECT pg_backend_pid()").fetchone() == (
-            raw.info.backend_pid,
-        )
-        raw.prepare_threshold = 0 if self._is_direct else None
+        self._is_direct = allow_preparing(raw)
         if self._is_direct:
             cursor.execute(_TUNING, prepare=False)
             if on_notify := self._on_notify:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from math import inf
 from typing import Any
@@ -15,6 +15,10 @@ from pydantic_core import to_json
 
 from . import clock
 from .dialect import DIALECTS, Statement
+
+# psycopg is there only for PostgreSQL.
+with suppress(ImportError):
+    from . import preparing
 
 
 class Session:
@@ -56,9 +60,18 @@ class Session:
         return time.time() if self.is_sqlite else None
 
     def _execute(self, query: str, parameters: dict[str, Any]) -> list[Any]:
-        with self.connection.cursor() as cursor:
+        with self._cursor() as cursor:
             cursor.execute(query, parameters)
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if self.is_sqlite or cursor.rownumber is not None else []
+
+    def _cursor(self) -> Any:
+        connection = self.connection
+        cursor = connection.cursor()
+        if not self.is_sqlite and not connection.needs_rollback:
+            with connection.wrap_database_errors:
+                if preparing.is_worth_preparing(connection.connection):
+                    cursor.cursor = preparing.PreparingCursor(connection.connection)
+        return cursor
 
     def seconds_now(self) -> float:
         return (

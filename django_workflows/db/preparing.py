@@ -1,0 +1,54 @@
+"""Prepared statements on PostgreSQL, which spare each of the engine's statements its planning."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from psycopg import Connection, Cursor
+
+_WINDOW_SECONDS = 2.0
+_BUSY = 4
+
+
+class PreparingCursor(Cursor[Any]):
+    def execute(self, query: Any, params: Any = None, **options: Any) -> PreparingCursor:
+        return super().execute(query, params, prepare=True)
+
+
+def allow_preparing(connection: Connection[Any]) -> bool:
+    """Gives whether the session is this connection's alone, as it is not behind a pooler."""
+    pid = connection.execute("SELECT pg_backend_pid()").fetchone()
+    is_direct = pid == (connection.info.backend_pid,)
+    if is_direct and connection.prepare_threshold is None:
+        # Django's None refuses even a request. This prepares nothing unasked.
+        connection.prepare_threshold = sys.maxsize
+    return is_direct
+
+
+@dataclass(slots=True)
+class _Use:
+    since: float = 0.0
+    count: int = 0
+    is_direct: bool | None = None
+
+
+_uses: WeakKeyDictionary[Connection[Any], _Use] = WeakKeyDictionary()
+
+
+def is_worth_preparing(connection: Connection[Any]) -> bool:
+    """Count a statement on one of users' connections. Only a busy one gains by preparing."""
+    use = _uses.get(connection) or _uses.setdefault(connection, _Use())
+    if (now := monotonic()) - use.since > _WINDOW_SECONDS:
+        use.since, use.count = now, 0
+    use.count += 1
+    if use.count == _BUSY:
+        if use.is_direct is None:
+            use.is_direct = allow_preparing(connection)
+        elif use.is_direct:
+            # A plan made while the tables were small would scan them once they are large.
+            connection.execute("DISCARD PLANS")
+    return use.count >= _BUSY and bool(use.is_direct)
