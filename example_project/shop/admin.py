@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin, messages
@@ -20,6 +21,7 @@ class OrderLineInline(admin.TabularInline):
     min_num = 1
     extra = 0
     can_delete = False
+    readonly_fields = ["tracking_number"]
 
 
 class PaymentInline(admin.TabularInline):
@@ -32,9 +34,9 @@ class PaymentInline(admin.TabularInline):
 
 @admin.register(Order)
 class OrderAdmin(admin.ModelAdmin):
-    """Staff place and approve orders. After that, only the workflow changes them."""
+    """Staff place orders and decide on them. After that, only the workflow changes them."""
 
-    actions = ["approve"]
+    actions = ["approve", "reject", "cancel"]
     fields = ["email", "status"]
     inlines = [OrderLineInline, PaymentInline]
     list_display = ["__str__", "email", "total", "status", "placed_at"]
@@ -56,10 +58,27 @@ class OrderAdmin(admin.ModelAdmin):
 
     @admin.action(description="Approve selected orders", permissions=["change"])
     def approve(self, request: HttpRequest, queryset: QuerySet[Order]) -> None:
+        self._for_each(request, queryset, orders.approve, "approval sent")
+
+    @admin.action(description="Reject selected orders", permissions=["change"])
+    def reject(self, request: HttpRequest, queryset: QuerySet[Order]) -> None:
+        self._for_each(request, queryset, orders.reject, "rejection sent")
+
+    @admin.action(description="Cancel selected orders", permissions=["change"])
+    def cancel(self, request: HttpRequest, queryset: QuerySet[Order]) -> None:
+        self._for_each(request, queryset, orders.cancel, "being cancelled")
+
+    def _for_each(
+        self,
+        request: HttpRequest,
+        queryset: QuerySet[Order],
+        action: Callable[[Order], None],
+        outcome: str,
+    ) -> None:
         for order in queryset:
             try:
-                orders.approve(order)
+                action(order)
             except WorkflowError as error:
                 self.message_user(request, f"{order}: {error}", messages.WARNING)
             else:
-                self.message_user(request, f"{order}: approval sent.", messages.SUCCESS)
+                self.message_user(request, f"{order}: {outcome}.", messages.SUCCESS)

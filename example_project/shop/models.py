@@ -25,6 +25,8 @@ class Order(models.Model):
         OUT_OF_STOCK = "out_of_stock"
         PAYMENT_FAILED = "payment_failed"
         REFUNDED = "refunded"
+        PARTLY_SHIPPED = "partly_shipped"
+        CANCELLED = "cancelled"
 
     email = models.EmailField()
     status = models.CharField(max_length=20, choices=Status, default=Status.PLACED)
@@ -39,16 +41,21 @@ class Order(models.Model):
 
     @property
     def total(self) -> Decimal:
-        return sum((line.product.price * line.quantity for line in self.lines.all()), Decimal(0))
+        return sum((line.total for line in self.lines.all()), Decimal(0))
 
 
 class OrderLine(models.Model):
     order = models.ForeignKey(Order, models.CASCADE, related_name="lines")
     product = models.ForeignKey(Product, models.PROTECT, related_name="+")
     quantity = models.PositiveSmallIntegerField(default=1, validators=[MinValueValidator(1)])
+    tracking_number = models.CharField(max_length=50, blank=True, editable=False)
 
     def __str__(self) -> str:
         return f"{self.quantity} x {self.product}"
+
+    @property
+    def total(self) -> Decimal:
+        return self.product.price * self.quantity
 
 
 class Payment(models.Model):

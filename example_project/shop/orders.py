@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from django.db import transaction
 
 from .models import Order, Product
-from .workflows import APPROVAL, OrderParams, process_order
+from .workflows import APPROVAL, REJECTION, OrderParams, process_order
 
 
 @transaction.atomic
@@ -25,3 +25,12 @@ def start_processing(order: Order) -> None:
 def approve(order: Order) -> None:
     """An early approval is kept until the workflow waits for it; a repeat does nothing."""
     process_order.send_event(order.workflow_id, APPROVAL, event_id="approval")
+
+
+def reject(order: Order, reason: str = "Staff rejected the order.") -> None:
+    """Of an approval and a rejection, the one that was sent first counts."""
+    process_order.send_event(order.workflow_id, REJECTION, reason, event_id="rejection")
+
+
+def cancel(order: Order) -> None:
+    process_order.get(order.workflow_id).cancel()

@@ -1,5 +1,5 @@
-"""A pretend payment provider. Like a real one, it is sometimes down, and it gives the same
-answer to a request that repeats an idempotency key."""
+"""A pretend provider of payments and shipping. Like a real one, it is sometimes down, and it
+gives the same answer to a request that repeats an idempotency key."""
 
 import hashlib
 import random
@@ -24,14 +24,19 @@ def charge(amount: Decimal, *, idempotency_key: str) -> str:
     return _reference("charge", idempotency_key)
 
 
-def refund(charge_reference: str, *, idempotency_key: str) -> str:
+def refund(charge_reference: str, amount: Decimal, *, idempotency_key: str) -> str:
     _connect()
-    return _reference("refund", f"{charge_reference}:{idempotency_key}")
+    return _reference("refund", f"{charge_reference}:{amount}:{idempotency_key}")
+
+
+def ship(*, idempotency_key: str) -> str:
+    _connect()
+    return _reference("parcel", idempotency_key)
 
 
 def _connect() -> None:
     if random.random() < OUTAGE_RATE:
-        raise Unavailable("The payment provider did not answer.")
+        raise Unavailable("The provider did not answer.")
 
 
 def _reference(kind: str, key: str) -> str:

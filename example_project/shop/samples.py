@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from . import orders
 from .models import Product
+from .workflows import CatalogueRow, import_catalogue
 
 
 def place_sample_orders() -> None:
@@ -15,8 +16,11 @@ def place_sample_orders() -> None:
     orders.approve(orders.place("ships@example.com", {mug: 2, beans: 1}))
     orders.place("approve-me@example.com", {beans: 3})
     orders.place("approve-me-too@example.com", {mug: 6})
+    orders.reject(orders.place("rejected@example.com", {mug: 40}))
     orders.place("declined@example.com", {machine: 1})
     orders.place("out-of-stock@example.com", {mug: 1, grinder: 1})
+
+    import_catalogue.start([CatalogueRow(f"Tea no. {n}", Decimal(4), 20) for n in range(1, 61)])
 
 
 def _stock(name: str, price: str, stock: int) -> Product:

@@ -11,7 +11,7 @@ from django_workflows.testing import Harness
 
 from . import orders, provider
 from .models import Order, Product
-from .workflows import process_order
+from .workflows import CatalogueRow, import_catalogue, process_order
 
 
 class ShopTestCase(TestCase):
@@ -44,7 +44,48 @@ class ProcessOrderTests(ShopTestCase):
 
         self.harness.advance("10 s")
         self.assert_order(order, Order.Status.SHIPPED, mugs_left=98, payments=[25])
-        self.assertEqual(process_order.get(order.workflow_id).output, "shipped")
+        output = process_order.get(order.workflow_id).output
+        self.assertEqual(output, [order.lines.get().tracking_number])
+
+    def test_the_earlier_of_a_rejection_and_an_approval_counts(self):
+        order = self.place({self.mug: 2})
+        orders.reject(order, "The address does not exist.")
+        orders.approve(order)
+        self.harness.advance("1 min")
+
+        self.assert_order(order, Order.Status.REFUNDED, mugs_left=100, payments=[25, -25])
+        error = process_order.get(order.workflow_id).error
+        self.assertEqual(error, {"name": "Rejected", "message": "The address does not exist."})
+
+    def test_a_cancel_during_packing_stops_the_parcel_and_refunds(self):
+        order = self.place({self.mug: 2})
+        orders.approve(order)
+        self.harness.advance("5 s")
+        orders.cancel(order)
+        self.harness.advance("1 min")
+
+        self.assert_order(order, Order.Status.REFUNDED, mugs_left=100, payments=[25, -25])
+        self.assertEqual(order.lines.get().tracking_number, "")
+
+    def test_a_cancel_before_the_charge_puts_the_stock_back(self):
+        with mock.patch.object(provider, "OUTAGE_RATE", 1):
+            order = self.place({self.mug: 2})
+        orders.cancel(order)
+        self.harness.advance("1 min")
+        self.assert_order(order, Order.Status.CANCELLED, mugs_left=100, payments=[])
+
+    def test_only_the_parcel_that_did_not_leave_is_refunded(self):
+        beans = Product.objects.create(name="Beans", price=18, stock=10)
+        order = self.place({self.mug: 2, beans: 1})
+        orders.approve(order)
+        self.harness.run_until_idle()
+        process_order.get(order.workflow_id).children.first().terminate()
+        self.harness.advance("1 min")
+
+        (shipped,) = order.lines.exclude(tracking_number="")
+        self.assertEqual(sum(payment.amount for payment in order.payments.all()), shipped.total)
+        order.refresh_from_db()
+        self.assertEqual(order.status, Order.Status.PARTLY_SHIPPED)
 
     def test_an_order_that_nobody_approves_is_refunded(self):
         order = self.place({self.mug: 2})
@@ -69,6 +110,21 @@ class ProcessOrderTests(ShopTestCase):
         grinder = Product.objects.create(name="Grinder", price=89, stock=0)
         order = self.place({self.mug: 1, grinder: 1})
         self.assert_order(order, Order.Status.OUT_OF_STOCK, mugs_left=100, payments=[])
+
+
+class ImportCatalogueTests(ShopTestCase):
+    def test_every_row_is_imported_and_reported(self):
+        rows = [CatalogueRow(f"Tea {number}", Decimal(4), number) for number in range(25)]
+        instance = import_catalogue.start([*rows, CatalogueRow("Mug", Decimal(9), 1)])
+
+        self.assertEqual(instance.result(), 26)
+        self.assertEqual(instance.state, {"phase": "done", "rows": 26})
+        self.assertEqual(Product.objects.count(), 26)
+        self.assertEqual(Product.objects.get(name="Mug").price, 9)
+        self.assertCountEqual(
+            [emission.payload["product"] for emission in instance.emissions.all()],
+            Product.objects.values_list("name", flat=True),
+        )
 
 
 class OrderAdminTests(ShopTestCase):

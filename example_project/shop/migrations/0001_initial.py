@@ -30,6 +30,8 @@ class Migration(migrations.Migration):
                             ("out_of_stock", "Out Of Stock"),
                             ("payment_failed", "Payment Failed"),
                             ("refunded", "Refunded"),
+                            ("partly_shipped", "Partly Shipped"),
+                            ("cancelled", "Cancelled"),
                         ],
                         default="placed",
                         max_length=20,
@@ -99,6 +101,7 @@ class Migration(migrations.Migration):
                         default=1, validators=[django.core.validators.MinValueValidator(1)]
                     ),
                 ),
+                ("tracking_number", models.CharField(blank=True, editable=False, max_length=50)),
                 (
                     "order",
                     models.ForeignKey(
