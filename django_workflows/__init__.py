@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .definitions.decorator import workflow
     from .definitions.hooks import Transition, on_restarted, on_terminal
+    from .definitions.schedules import schedule
     from .definitions.workflow import RestartOrCreateResult, Workflow, get_workflow
     from .engine.steps import AsyncSteps, Steps
     from .engine.transaction import StepTransaction, current_tx
@@ -86,6 +87,7 @@ __all__ = [
     "get_workflow",
     "on_restarted",
     "on_terminal",
+    "schedule",
     "workflow",
 ]
 
@@ -99,6 +101,7 @@ _MODULES = (
     "definitions.workflow",
     "definitions.decorator",
     "definitions.hooks",
+    "definitions.schedules",
 )
 
 

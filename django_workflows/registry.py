@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from uuid import uuid4
 
@@ -77,11 +78,36 @@ def check_priority(priority: object) -> int:
     return int(priority)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Schedule:
+    """The arguments of one `schedule()`, as given: the system check reports what is wrong."""
+
+    name: str
+    expression: str
+    workflow: Definition | str
+    params: Any
+    timezone: object
+    overlap: str
+    catch_up: bool
+    origin: str
+
+    @property
+    def definition(self) -> Definition:
+        workflow = self.workflow
+        return workflow if isinstance(workflow, Definition) else registry.get(str(workflow))
+
+    def draft(self, slot: float, by_hand: bool = False) -> Draft:
+        id = f"{self.name}@{datetime.fromtimestamp(slot, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        return self.definition.draft(self.params, f"{id}-{uuid4().hex[:8]}" if by_hand else id)
+
+
 class Registry:
     def __init__(self) -> None:
         self.versions: dict[str, dict[int, Definition]] = {}
         self.hooks: dict[HookKind, dict[str, Definition]] = {"terminal": {}, "restarted": {}}
         self.clashes: list[tuple[Definition, Definition]] = []
+        self.schedules: dict[str, Schedule] = {}
+        self.schedule_clashes: list[tuple[Schedule, Schedule]] = []
 
     def add(self, definition: Definition) -> None:
         versions = self.versions.setdefault(definition.name, {})
@@ -92,6 +118,12 @@ class Registry:
         versions[definition.version] = definition
         if definition.hook:
             self.hooks[definition.hook][definition.name] = definition
+
+    def add_schedule(self, schedule: Schedule) -> None:
+        earlier = self.schedules.get(schedule.name)
+        if earlier is not None and earlier.origin != schedule.origin:
+            self.schedule_clashes.append((earlier, schedule))
+        self.schedules[schedule.name] = schedule
 
     def all(self) -> list[Definition]:
         return [each for versions in self.versions.values() for each in versions.values()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Coroutine, Mapping
 from functools import partial, update_wrapper
 from types import SimpleNamespace
@@ -113,6 +114,12 @@ def define(
 def origin_of(function: Callable[..., Any]) -> str:
     code = getattr(inspect.unwrap(function), "__code__", None)
     return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
+
+
+def origin_of_caller() -> str:
+    """The file and line that called the function that calls this."""
+    frame = sys._getframe(2)
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def _signal(kind: str, annotation: Any) -> Schema:

@@ -4,6 +4,7 @@ from .history import WorkflowEmission, WorkflowEvent, WorkflowStep
 from .instance import WorkflowInstance
 from .plumbing import ChildLink, Wake
 from .runner import WorkflowRunner
+from .schedule import WorkflowSchedule
 from .status import Status
 
 __all__ = [
@@ -14,5 +15,6 @@ __all__ = [
     "WorkflowEvent",
     "WorkflowInstance",
     "WorkflowRunner",
+    "WorkflowSchedule",
     "WorkflowStep",
 ]

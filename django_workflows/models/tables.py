@@ -16,6 +16,7 @@ EMISSIONS = "django_workflows_emission"
 WAKES = "django_workflows_wake"
 LINKS = "django_workflows_childlink"
 RUNNERS = "django_workflows_runner"
+SCHEDULES = "django_workflows_schedule"
 
 M = TypeVar("M", bound=models.Model)
 

@@ -15,7 +15,7 @@ _MAX_INTEGER: int = 10**MAX_LENGTH
 
 
 def check_workflow_name(name: object) -> str:
-    text = _url_segment(name, "workflow name", InvalidName)
+    text = check_url_segment(name, "workflow name", InvalidName)
     if text != text.strip():
         raise InvalidName(f"The workflow name {text!r} starts or ends with a space. Remove it.")
     return text
@@ -44,7 +44,7 @@ def check_label(text: object, what: str) -> str:
 
 def clean_instance_id(id: object) -> str:
     what = "instance id"
-    return _url_segment(_id_as_text(id, what, InvalidInstanceId), what, InvalidInstanceId)
+    return check_url_segment(_id_as_text(id, what, InvalidInstanceId), what, InvalidInstanceId)
 
 
 def _id_as_text(value: object, what: str, error: type[InvalidInput]) -> object:
@@ -82,7 +82,7 @@ def _printable(value: object, what: str, error: type[InvalidInput]) -> str:
     return text
 
 
-def _url_segment(value: object, what: str, error: type[InvalidInput]) -> str:
+def check_url_segment(value: object, what: str, error: type[InvalidInput]) -> str:
     text = _printable(value, what, error)
     if "/" in text:
         raise error(
