@@ -55,7 +55,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def together(self, reads: str, writes: Sequence[str], result: str) -> Statement:
-        """Writes that all see the common tables `reads`. Only the last may change what they hold."""
+        """Writes that all see the common tables `reads`. Only the last may change their rows."""
 
 
 class PostgreSQL(Dialect):

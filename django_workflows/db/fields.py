@@ -16,7 +16,7 @@ else:
 
 
 class InstantField(_DateTimeField):
-    """On SQLite, Django may store local time, which repeats an hour each autumn. This stores UTC."""
+    """Stores UTC. On SQLite, Django may store local time, which repeats an hour each autumn."""
 
     def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> Any:
         value = value if prepared else self.get_prep_value(value)

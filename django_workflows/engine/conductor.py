@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import heapq
+from collections import OrderedDict
 from collections.abc import Callable
 from contextvars import Context
 from functools import partial
@@ -46,7 +47,7 @@ class Conductor:
     def stop(self) -> None:
         self.passage.claim.listeners.discard(self._poke)
         self._task.cancel()
-        turns = self.passage.turns or {}
+        turns = self.passage.turns or OrderedDict()
         for future in [*self._parked, *self._held, *turns.values()]:
             if future is not None:
                 future.cancel()

@@ -1,14 +1,15 @@
 """The second argument of a workflow function.
 
 Each method checks its arguments, takes the next key, and hands the step to the driver. The
-annotations that users see, which differ between plain and async workflows, are in `steps.pyi`.
+annotations that users see, which differ between plain and async workflows, are in
+`signatures.pyi`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import InvalidInput, WorkflowUsageError
 from ..registry import Definition, registry
@@ -25,11 +26,11 @@ from .work import Work, perform
 
 
 class _StepCalls:
-    def do(self, name: str, fn: Any, /, *args: Any, **options: Any) -> Any:
+    def do(self, name: str, fn: Any, *args: Any, **options: Any) -> Any:
         """Run `fn(*args)`, outside any transaction, until its result is recorded."""
         return _work(False, name, fn, args, **options)
 
-    def atomic(self, name: str, fn: Any, /, *args: Any, **options: Any) -> Any:
+    def atomic(self, name: str, fn: Any, *args: Any, **options: Any) -> Any:
         """Run `fn(*args)` in the transaction that records it: its ORM writes land exactly once."""
         return _work(True, name, fn, args, **options)
 
@@ -132,12 +133,16 @@ class _StepCalls:
         return scope.passage.driver.run(scope, key, markers.continue_as_new(scope, params))
 
 
-class Steps(_StepCalls):
-    """The steps of a plain workflow."""
+if TYPE_CHECKING:
+    from .signatures import AsyncSteps as AsyncSteps
+    from .signatures import Steps as Steps
+else:
 
+    class Steps(_StepCalls):
+        """The steps of a plain workflow."""
 
-class AsyncSteps(_StepCalls):
-    """The steps of an async workflow. Await every call but `set_state`."""
+    class AsyncSteps(_StepCalls):
+        """The steps of an async workflow. Await every call but `set_state`."""
 
 
 def _step(kind: str, name: str, step: Callable[..., Any], *args: Any) -> Any:
@@ -155,7 +160,13 @@ def _work(
     retries: object = None,
     timeout: Duration | None = None,
     undo: Any = None,
+    **unknown: Any,
 ) -> Any:
+    if unknown:
+        raise WorkflowUsageError(
+            f"The step {name!r} has no option {next(iter(unknown))!r}: it takes retries, timeout "
+            "and undo. To give its callback keyword arguments, use a lambda or functools.partial."
+        )
     scope = active_scope()
     passage = scope.passage
     if not callable(fn):

@@ -94,7 +94,7 @@ class StepTransaction:
 def current_tx() -> StepTransaction:
     """The step whose callback is running."""
     scope = current_scope.get()
-    attempt = scope and scope.attempt
+    attempt = None if scope is None else scope.attempt
     if attempt is None:
         raise WorkflowUsageError(
             "current_tx() was called outside a step. Call it in the callback of step.do() or "

@@ -154,7 +154,7 @@ class WorkflowInstance(models.Model):
         send_event(self.workflow_name, self.instance_id, type, payload, key, event_id)
 
     def result(self, timeout: float | None = None) -> Any:
-        """Wait for the output. Raises `WorkflowFailed`, or `TimeoutError` after `timeout` seconds."""
+        """The output, or `WorkflowFailed`, or `TimeoutError` after `timeout` seconds."""
         return results.wait_for(self, timeout)
 
     async def aresult(self, timeout: float | None = None) -> Any:

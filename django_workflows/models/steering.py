@@ -102,7 +102,7 @@ class InstanceQuerySet(PrimaryQuerySet["WorkflowInstance"]):
         pause = timedelta(0) if delay is None else parse_duration(delay)
 
         def apply(rows: InstanceQuerySet, now: datetime) -> int:
-            steps = dict(rows.values_list("pk", "failed_steps"))
+            steps = {pk: text or "[]" for pk, text in rows.values_list("pk", "failed_steps")}
             parents = ChildLink.objects.filter(parent__in=rows).values_list("parent", flat=True)
             for pk in set(parents):
                 if not self._retry_children(pk, json.loads(steps[pk]), delay):

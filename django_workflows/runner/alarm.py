@@ -24,7 +24,7 @@ class Alarm:
     def sleep(self, seconds: float, other: int | None = None) -> bool:
         """Gives whether the `other` socket has something to read."""
         watched = [self._bell.fileno()] if other is None else [self._bell.fileno(), other]
-        ready = wait(watched, max(seconds, 0))  # type: ignore[type-var]
+        ready = wait(watched, max(seconds, 0))
         if self._bell.fileno() in ready:
             self._bell.recv(4096)
             self._has_rung = False

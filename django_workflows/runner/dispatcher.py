@@ -91,7 +91,7 @@ class Dispatcher:
         if woken.children_ended:
             report_ended_children(self.session)
         self._maybe_ready.update(self._kinds)
-        found = bool(woken.count or woken.children_ended)
+        found = bool(woken.instances or woken.children_ended)
         if found:
             self._news_at = started
         self._looked_at = started
@@ -136,7 +136,7 @@ class Dispatcher:
         claims = tuple(self.host.claims)
         owned = WorkflowInstance.objects.filter(runner_id__in=[self.runner_id, QUARANTINE])
         rows = owned.values_list("runner_id", "pk", "token", "status", "cancel_requested")
-        mine = {(pk, token): news for owner, pk, token, *news in rows if owner != QUARANTINE}
+        mine = {row[1:3]: row[3:] for row in rows if row[0] != QUARANTINE}
         for claim in claims:
             if news := mine.pop((claim.pk, claim.token), None):
                 claim.hear(*news)

@@ -27,7 +27,7 @@ class ThreadConnections:
 
     @cached_property
     def _all(self) -> list[Any]:
-        return connections.all()
+        return list(connections.all())
 
     @cached_property
     def _pooled(self) -> list[Any]:

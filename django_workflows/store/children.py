@@ -30,7 +30,7 @@ def start_children(
     """Start children, awaited by the step with this number if there is one."""
     awaited = step is not None
     inserted = insert_instances(session, definition, drafts, parent=claim.pk, awaited=awaited)
-    if not awaited:
+    if step is None:
         return
     links = [
         {
@@ -132,7 +132,8 @@ def _outcomes(sql: Dialect) -> str:
     return f"""
         SELECT l.position, COALESCE(p.instance_id, '?'), COALESCE(p.status, 'deleted'),
             p.output_json, p.error_json
-        FROM {LINKS} l {sql.probe(INSTANCES, columns, "WHERE id = l.child_id LIMIT 1", optional=True)}
+        FROM {LINKS} l
+        {sql.probe(INSTANCES, columns, "WHERE id = l.child_id LIMIT 1", optional=True)}
         WHERE l.parent_id = %(parent)s AND l.step_number = %(step)s
     """
 

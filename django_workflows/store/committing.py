@@ -151,7 +151,8 @@ def _commit(sql: Dialect, parts: tuple[str, ...], ending: bool, wait: bool) -> S
             f"FROM {sql.rows('emissions', _EMISSION)} WHERE {is_held}"
         )
     if ending:
-        ends = f"SELECT id FROM {sql.entries('updates', {'status': 'text'})} WHERE status IN {FINISHED}"
+        statuses = sql.entries("updates", {"status": "text"})
+        ends = f"SELECT id FROM {statuses} WHERE status IN {FINISHED}"
         writes.append(
             f"INSERT INTO {WAKES} (instance_pk, kind) "
             f"SELECT id, 'ended' FROM held WHERE awaited AND (id IN ({ends})) IS TRUE"

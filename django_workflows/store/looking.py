@@ -38,12 +38,14 @@ def look(
 @cache
 def _oldest_events(sql: Dialect) -> str:
     pending = "WHERE instance_id = r.pk AND type = r.wanted_type AND consumed_by IS NULL"
+    columns = "id, created_at, payload_json"
     # Two probes, because no index serves "this key, or any".
     return " UNION ALL ".join(
         f"""
-        SELECT r.pk, r.wanted_type, r.wanted_key, p.id, {sql.seconds("p.created_at")}, p.payload_json
+        SELECT r.pk, r.wanted_type, r.wanted_key, p.id, {sql.seconds("p.created_at")},
+            p.payload_json
         FROM {sql.rows("wanted", _WANTED)}
-        {sql.probe(EVENTS, "id, created_at, payload_json", f"{pending} AND {key} ORDER BY id LIMIT 1")}
+        {sql.probe(EVENTS, columns, f"{pending} AND {key} ORDER BY id LIMIT 1")}
         """
         for key in ("r.wanted_key IS NULL", "key = r.wanted_key")
     )

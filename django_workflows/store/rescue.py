@@ -27,7 +27,7 @@ def rescue(session: Session, own_id: int) -> int:
     known |= {*WorkflowRunner.objects.values_list("pk", flat=True)}
     dead = known - {own_id, *WorkflowRunner.objects.alive().values_list("pk", flat=True)}
     freed = 0
-    for runner_id in dead:
+    for runner_id in filter(None, dead):
         with session.atomic():
             count = _blame(session, _lock(owners.filter(runner_id=runner_id)))
             WorkflowRunner.objects.filter(pk=runner_id).delete()

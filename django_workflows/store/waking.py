@@ -13,7 +13,7 @@ _AT_ONCE = 1000
 
 
 class Woken(NamedTuple):
-    count: int
+    instances: int
     wakes: dict[int, int]
     """The new counters of the instances that this runner holds."""
     children_ended: bool

@@ -129,7 +129,7 @@ class Harness:
             claims = claim_ready(session, _RUNNER_ID, registry.all(), 1)
             for claim in claims:
                 self._run_passage(claim)
-            if not (claims or woken.count or woken.children_ended):
+            if not (claims or woken.instances or woken.children_ended):
                 self._next_deadline = woken.next_deadline
                 return woken.next_deadline
         raise WorkflowUsageError(
