@@ -100,7 +100,7 @@ def _insert(sql: Dialect) -> Statement:
             workflow_name, version, instance_id, params_json, priority, status,
             created_at, updated_at, due_at, parent_id, awaited, scheduled_for
         )
-        SELECT %(name)s, %(version)s, r.instance_id, r.params_json, r.priority, r.status,
+        SELECT CAST(%(name)s AS text), %(version)s, r.instance_id, r.params_json, r.priority, r.status,
             {sql.now}, {sql.now}, {sql.instant(f"{sql.seconds(sql.now)} + r.delay")},
             %(parent)s, %(awaited)s, {sql.instant("%(scheduled_for)s")}
         FROM {sql.rows("rows", _COLUMNS)}
