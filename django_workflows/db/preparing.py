@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from psycopg import Connection, Cursor
+from psycopg import Connection, RawCursor
 
 _WINDOW_SECONDS = 2.0
 _BUSY = 4
 
 
-class PreparingCursor(Cursor[Any]):
+class PreparingCursor(RawCursor[Any]):
+    """Takes named parameters. psycopg would parse a statement as long as ours anew each time."""
+
+    prepare = True
+
     def execute(self, query: Any, params: Any = None, **options: Any) -> PreparingCursor:
-        return super().execute(query, params, prepare=True)
+        text, names = _numbered(query)
+        return super().execute(text, [params[name] for name in names], prepare=self.prepare)
+
+
+@lru_cache(maxsize=256)
+def _numbered(query: str) -> tuple[bytes, list[str]]:
+    names = list(dict.fromkeys(re.findall(r"%\((\w+)\)s", query)))
+    numbers = {name: f"${number}" for number, name in enumerate(names, 1)}
+    return (query % numbers).encode(), names
 
 
 def allow_preparing(connection: Connection[Any]) -> bool:

@@ -13,13 +13,14 @@ from ..db.session import Session
 from ..models.tables import caller_session
 
 _TRUSTED_SECONDS = 0.1
+"""A connection that dies in a shorter pause fails its callback, which then uses no attempt."""
 
 
 class ThreadConnections:
     """A thread keeps its connections, whatever `CONN_MAX_AGE` says, unless they are pooled."""
 
     def __init__(self) -> None:
-        self._checked_at = 0.0
+        self._used_at = 0.0
 
     @cached_property
     def session(self) -> Session:
@@ -36,9 +37,7 @@ class ThreadConnections:
     def freshen(self) -> None:
         """Drop connections that have died, so that Django opens new ones."""
         now = monotonic()
-        is_stale = now - self._checked_at > _TRUSTED_SECONDS
-        if is_stale:
-            self._checked_at = now
+        is_stale, self._used_at = now - self._used_at > _TRUSTED_SECONDS, now
         for each in self._all:
             if each.connection is None or each.in_atomic_block:
                 continue

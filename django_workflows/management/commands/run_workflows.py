@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import logging
 import os
 import signal
 import sys
@@ -13,14 +12,12 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError, connections
 from django.utils import autoreload
 
-from ...engine.log import logger
 from ...models.tables import caller_session
 from ...registry import registry
+from ...runner.console import set_up_logging
 from ...runner.process import Options, Runner
 from ...runner.supervisor import SUPERVISED, Supervisor
 from ..arguments import duration, positive
-
-_LEVELS = {0: logging.WARNING, 1: logging.INFO}
 
 
 class Command(BaseCommand):
@@ -41,7 +38,7 @@ class Command(BaseCommand):
         add("--reload", action="store_true", help="Restart when code changes. Needs DEBUG.")
 
     def handle(self, *args: str, **options: Any) -> None:
-        self._set_up_logging(options["verbosity"])
+        set_up_logging(options["verbosity"])
         connection: Any = caller_session().connection
         if connection.vendor == "sqlite" and connection.is_in_memory_db():
             raise CommandError(
@@ -87,12 +84,3 @@ class Command(BaseCommand):
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
-
-    def _set_up_logging(self, verbosity: int) -> None:
-        """Log to standard error, unless the project's `LOGGING` has a place for these lines."""
-        if not logger.hasHandlers():
-            handler = logging.StreamHandler()
-            handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-            logger.addHandler(handler)
-        if logger.level == logging.NOTSET or verbosity != 1:
-            logger.setLevel(_LEVELS.get(verbosity, logging.DEBUG))
