@@ -29,8 +29,8 @@ class Cron:
     """Times are seconds since the epoch: local times repeat, so they cannot be compared."""
 
     def __init__(self, expression: object, zone: object) -> None:
-        self.expression = _clean_expression(expression)
-        self.zone = _find_zone(zone)
+        self.expression = clean_expression(expression)
+        self.zone = find_zone(zone)
 
     def slots_after(self, moment: float) -> Iterator[float]:
         fields = _NICKNAMES.get(self.expression, self.expression)
@@ -55,7 +55,7 @@ class Cron:
         return deque(self.slots_between(near if end - span > first else first, end), 1)[0]
 
 
-def _clean_expression(expression: object) -> str:
+def clean_expression(expression: object) -> str:
     if not isinstance(expression, str):
         raise _refusal(expression, "it is not text")
     text = " ".join(expression.split())
@@ -78,7 +78,7 @@ def _refusal(expression: object, cause: str) -> InvalidInput:
     )
 
 
-def _find_zone(zone: object) -> ZoneInfo:
+def find_zone(zone: object) -> ZoneInfo:
     name = str(zone).strip().replace(" ", "_")
     try:
         return ZoneInfo(name)
