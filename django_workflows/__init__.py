@@ -9,12 +9,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .definitions.actions import action
+    from .definitions.declared import declare_workflow
+    from .definitions.declared_steps import Action, Sleep, WaitForSignal
     from .definitions.decorator import workflow
     from .definitions.hooks import Transition, on_restarted, on_terminal
     from .definitions.schedules import schedule
     from .definitions.workflow import RestartOrCreateResult, Workflow, get_workflow
     from .engine.steps import AsyncSteps, Steps
     from .engine.transaction import StepTransaction, current_tx
+    from .engine.transitions import WorkflowContext
     from .engine.trigger import Trigger
     from .engine.waits import ReceivedEvent
     from .errors import (
@@ -48,6 +52,7 @@ if TYPE_CHECKING:
     from .values.retries import Retries
 
 __all__ = [
+    "Action",
     "AsyncSteps",
     "Cancelled",
     "FailedStepNotRetryable",
@@ -66,6 +71,7 @@ __all__ = [
     "Retries",
     "RetryAfter",
     "RunnerCrashed",
+    "Sleep",
     "StepTimeoutError",
     "StepTransaction",
     "Steps",
@@ -77,13 +83,17 @@ __all__ = [
     "ValidationFailed",
     "ValueTooLarge",
     "WaitForEventTimeoutError",
+    "WaitForSignal",
     "Workflow",
+    "WorkflowContext",
     "WorkflowError",
     "WorkflowFailed",
     "WorkflowNotFound",
     "WorkflowOutputValidationError",
     "WorkflowUsageError",
+    "action",
     "current_tx",
+    "declare_workflow",
     "get_workflow",
     "on_restarted",
     "on_terminal",
@@ -102,6 +112,9 @@ _MODULES = (
     "definitions.decorator",
     "definitions.hooks",
     "definitions.schedules",
+    "definitions.actions",
+    "definitions.declared_steps",
+    "definitions.declared",
 )
 
 

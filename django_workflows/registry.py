@@ -51,6 +51,8 @@ class Definition:
     priority: int = 0
     hook: HookKind | None = None
     """Set for the workflow that delivers a hook."""
+    resumes_from_state: bool = False
+    """Its passages need the stored state: it is a declared workflow."""
 
     def draft(
         self,

@@ -92,6 +92,8 @@ class Claim:
     """Goes up whenever something that a wait may want has arrived."""
     cancel_requested: bool
     history: dict[str, Record] = field(default_factory=dict)
+    state_json: str | None = None
+    """Loaded only for a workflow that resumes from its state."""
     sightings: dict[Channel, Sighting] = field(default_factory=dict)
     confirmed_at: float = field(default_factory=monotonic)
     halted: bool = False

@@ -49,6 +49,16 @@ async def sleep(scope: Scope, key: str, deadline: Callable[[float], float]) -> N
 
 
 async def wait_for_event(scope: Scope, key: str, request: EventRequest) -> ReceivedEvent:
+    return _received(await await_event(scope, key, request, EventWait))
+
+
+async def await_event(
+    scope: Scope,
+    key: str,
+    request: EventRequest,
+    wait: Callable[[Scope, Record, EventRequest], EventWait],
+) -> Any:
+    """Gives the step's stored result."""
     passage = scope.passage
     record = await passage.open(scope, key)
     if record.sequence is None:
@@ -59,8 +69,8 @@ async def wait_for_event(scope: Scope, key: str, request: EventRequest) -> Recei
             record.timeout_ms = round(request.timeout * 1000)
             record.wake_at = passage.host.now() + request.timeout
             passage.save(record)
-        await sit_out(_EventWait(scope, record, request))
-    return _received(await passage.outcome(scope, record))
+        await sit_out(wait(scope, record, request))
+    return await passage.outcome(scope, record)
 
 
 async def sit_out(wait: Wait) -> None:
@@ -87,7 +97,7 @@ class _Sleep(Wait):
         await self.scope.passage.commit(self.record)
 
 
-class _EventWait(Wait):
+class EventWait(Wait):
     def __init__(self, scope: Scope, record: Record, request: EventRequest) -> None:
         super().__init__(scope, record)
         self.request = request

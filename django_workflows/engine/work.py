@@ -31,6 +31,8 @@ class Work:
     undo: Callable[[Any], Any] | None = None
     discard: bool = False
     """Nobody reads the result, so it need not be storable."""
+    on_result: Callable[[Attempt, Any], None] | None = None
+    """Sees the result before it is recorded, and may set the attempt's `state_json`."""
 
 
 async def perform(scope: Scope, key: str, work: Work) -> Any:
@@ -92,6 +94,8 @@ async def _run(attempt: Attempt) -> Any:
             result = await driver.call(attempt, work.timeout)
             if not (attempt.unwinding or (record.error_json and record.cancelled)):
                 text, value = freeze(None if work.discard else result, "result")
+                if work.on_result is not None:
+                    work.on_result(attempt, value)
                 if attempt.writes:
                     attempt.value = value
                     await passage.transact(lambda: _write(attempt, text))
@@ -132,6 +136,8 @@ def _call_atomically(attempt: Attempt) -> Change:
     result = attempt.call(attempt.work.function, *attempt.work.args)
     refuse_awaitable(result, f"The callback of {attempt.record.key!r} runs in a transaction")
     text, attempt.value = freeze(None if attempt.work.discard else result, "result")
+    if attempt.work.on_result is not None:
+        attempt.work.on_result(attempt, attempt.value)
     return _write(attempt, text)
 
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import partial
 from time import monotonic
 from typing import TypeAlias
 
+from ..conf import settings
 from ..db.private import PrivateSession
 from ..db.session import Session
-from ..registry import Definition
+from ..registry import Definition, registry
+from ..store.scheduling import Timetable
 from ..store.upkeep import tidy
 
 Chore: TypeAlias = Callable[[Session], float]
@@ -23,6 +26,8 @@ class Chores:
     ) -> None:
         self.session = PrivateSession(alias)
         chores: list[Chore] = [tidy]
+        if registry.schedules:
+            chores.append(partial(_fire, Timetable(registry.schedules.values(), on_work)))
         self._due_at = dict.fromkeys(chores, 0.0)
 
     def seconds_to_next(self) -> float:
@@ -33,3 +38,8 @@ class Chores:
             if monotonic() >= due_at:
                 self._due_at[chore] = monotonic() + _AFTER_AN_ERROR
                 self._due_at[chore] = chore(session) + monotonic()
+
+
+def _fire(timetable: Timetable, session: Session) -> float:
+    # Someone may resume a schedule at any time.
+    return min(timetable.fire_due(session), settings().POLL_INTERVAL.total_seconds())

@@ -100,11 +100,14 @@ def _claim(sql: Dialect, quarantined: bool) -> Statement:
 
 
 def load_histories(session: Session, claims: Sequence[Claim]) -> None:
-    """Fill in the steps, and what has arrived for those that wait, in at most two queries."""
+    """Fill in the steps, and what has arrived for those that wait, in at most three queries."""
     if not claims:
         return
+    if declared := {each.pk: each for each in claims if each.definition.resumes_from_state}:
+        for pk, text in session.read(_states(session.dialect), claims=_ids(declared)):
+            declared[pk].state_json = text
     histories = {claim.pk: claim.history for claim in claims}
-    rows = session.read(_history(session.dialect), claims=[{"id": pk} for pk in histories])
+    rows = session.read(_history(session.dialect), claims=_ids(histories))
     channels: dict[int, set[Channel]] = defaultdict(set)
     for pk, number, key, sequence, result_json, wake_at, details in rows:
         record = histories[pk][key] = Record(number, key, 0.0, COMPLETED)
@@ -125,6 +128,19 @@ def load_histories(session: Session, claims: Sequence[Claim]) -> None:
                 claim.sightings[channel] = Sighting(arrival, 0.0, claim.wakes)
 
 
+def _ids(pks: Collection[int]) -> list[dict[str, int]]:
+    return [{"id": pk} for pk in pks]
+
+
+def _among_claims(sql: Dialect) -> str:
+    return sql.among(f"SELECT id FROM {sql.rows('claims', {'id': 'bigint'})}")
+
+
+@cache
+def _states(sql: Dialect) -> str:
+    return f"SELECT id, state_json FROM {INSTANCES} WHERE id {_among_claims(sql)}"
+
+
 @cache
 def _history(sql: Dialect) -> str:
     # Nearly all steps are completed, and replay needs little of those.
@@ -134,5 +150,5 @@ def _history(sql: Dialect) -> str:
             CASE WHEN status <> '{COMPLETED}' THEN {sql.seconds("wake_at")} END,
             CASE WHEN status <> '{COMPLETED}' THEN {sql.json_object(details)} END
         FROM {STEPS}
-        WHERE instance_id {sql.among(f"SELECT id FROM {sql.rows('claims', {'id': 'bigint'})}")}
+        WHERE instance_id {_among_claims(sql)}
     """

@@ -11,7 +11,7 @@ An earlier one takes over only when no runner has had the last for a while, as a
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from math import inf
 
@@ -35,21 +35,20 @@ _SLOTS_AT_ONCE = 200
 
 
 class Timetable:
-    def __init__(self, schedules: Iterable[Schedule]) -> None:
+    def __init__(self, schedules: Iterable[Schedule], on_start: Callable[[], object]) -> None:
+        self._on_start = on_start
         self._entries: dict[str, _Entry] = {}
         for schedule in schedules:
             try:
                 self._entries[schedule.name] = _Entry(schedule)
             except WorkflowError as error:
                 logger.error("The schedule %r cannot run: %s", schedule.name, error)
-        self.started = 0
-        """How many instances it has started."""
 
     def fire_due(self, session: Session) -> float:
-        """Gives the time of the next slot."""
+        """Gives the seconds until the next slot."""
         now = session.seconds_now()
         rows = {row.name: row for row in WorkflowSchedule.objects.filter(name__in=self._entries)}
-        soonest = inf
+        soonest, started = inf, 0
         for name, entry in self._entries.items():
             row = rows.get(name) or entry.add_row(session, now)
             while row is not None and entry.has_work(row, now):
@@ -57,10 +56,12 @@ class Timetable:
                     free = WorkflowSchedule.objects.select_for_update(skip_locked=True, no_key=True)
                     row = free.filter(name=name).first()
                     if row is not None and entry.has_work(row, now):
-                        self.started += entry.work(session, row, now)
+                        started += entry.work(session, row, now)
             if row is not None and entry.is_in_force(row):
                 soonest = min(soonest, _next_slot(row))
-        return soonest
+        if started:
+            self._on_start()
+        return soonest - now
 
 
 class _Entry:
