@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from uuid import uuid4
 
-from .errors import InvalidInput, WorkflowNotFound
+from .errors import InvalidInput, InvalidParams, WorkflowNotFound
 from .values.codec import encode
 from .values.durations import Duration, parse_duration
 from .values.names import clean_instance_id
@@ -69,7 +69,13 @@ class Definition:
         )
 
     def encode_params(self, params: Any) -> str:
-        return encode(self.params.validate(params), "params")
+        try:
+            return encode(self.params.validate(params), "params")
+        except InvalidParams:
+            if params is not None:
+                raise
+        # Params that are left out have no fields, so defaults apply and missing ones are named.
+        return self.encode_params({})
 
 
 def check_priority(priority: object) -> int:

@@ -83,6 +83,10 @@ class Conductor:
         future = self._future()
         self._parked[future] = scope
         attempts = [each for each in scope.chain() if isinstance(each, Attempt)]
+        if wait is None:
+            # An attempt that is over parks in the scope around it, if its outcome must not be seen.
+            task = asyncio.current_task(self.loop)
+            attempts += [each for each in tuple(self.passage.running) if each.task is task]
         for attempt in attempts:
             attempt.parked_tasks += 1
         if wait is not None:

@@ -16,6 +16,7 @@ from .passage import Passage
 from .records import ABANDONED, CANCELLED, COMPLETED, Change, Record, Row
 from .scope import Scope
 from .steps import AsyncSteps, Steps
+from .tracebacks import hide_engine_frames
 from .trigger import Trigger
 from .work import Work, perform
 
@@ -169,6 +170,7 @@ def _complete(passage: Passage, value: Any) -> Row:
 
 
 def _errored(passage: Passage, error: BaseException, cancelling: bool) -> Row:
+    hide_engine_frames(error)
     text = encode_error(error)
     steps = passage.blame.steps(error)
     # A step's failure was logged, with its traceback, when it happened.

@@ -20,6 +20,8 @@ from ..values.failures import describe_error, encode_error, format_traceback
 from .keys import NEST, parse_key
 from .log import log, summary
 from .records import ERRORED, Change, Record
+from .tracebacks import hide_engine_frames, unwrap_stop_iteration
+from .usage import refuse_awaitable
 
 if TYPE_CHECKING:
     from .passage import Passage
@@ -32,6 +34,7 @@ _MAX_FREE_RETRIES = 20
 
 async def record_failure(attempt: Attempt, error: BaseException) -> None:
     passage, scope, record = attempt.passage, attempt.parent, attempt.record
+    error = unwrap_stop_iteration(error)
     passage.unsettle(record)
     record.attempts = attempt.number - 1
     record.error_json = encode_error(error)
@@ -78,6 +81,7 @@ def note_failure(passage: Passage, record: Record, error: BaseException, started
     """Keep a failed try in the record. Gives the number of tries of the current attempt."""
     failures: list[dict[str, Any]] = json.loads(record.failures_json or "[]")
     number = record.attempts + 1
+    hide_engine_frames(error)
     failures.append(
         {
             "attempt": number,
@@ -126,7 +130,7 @@ async def _fail_for_good(attempt: Attempt) -> None:
         def write() -> Change:
             attempt.sealed = True
             for each in writes:
-                attempt.call(each)
+                refuse_awaitable(attempt.call(each), "on_terminal_error runs in a transaction")
             return Change(passage.claim, (passage.row(record),))
 
         try:

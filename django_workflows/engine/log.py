@@ -6,6 +6,7 @@ import logging
 
 from ..values.failures import describe_error
 from .records import Claim
+from .tracebacks import hide_engine_frames
 
 logger = logging.getLogger("django_workflows")
 
@@ -20,6 +21,8 @@ def log(
 ) -> None:
     """Users' text belongs in `args`, under `%r`, so that it cannot forge a line."""
     if logger.isEnabledFor(level):
+        if error is not None:
+            hide_engine_frames(error)
         name, instance_id = claim.definition.name, claim.instance_id
         logger.log(
             level,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InvalidInput, WorkflowUsageError
+from ..errors import InvalidDuration, InvalidInput, WorkflowUsageError
 from ..registry import Definition, registry
 from ..values.codec import encode
 from ..values.durations import Duration, parse_duration
@@ -22,6 +22,7 @@ from . import children, markers, waits
 from .children import Brood
 from .groups import Kind, run_group
 from .scope import active_scope
+from .usage import check_callable
 from .work import Work, perform
 
 
@@ -58,7 +59,7 @@ class _StepCalls:
             check_label(type, "event type"),
             None if key is None else check_label(key, "event key"),
             None if timeout is None else parse_duration(timeout).total_seconds(),
-            on_consume,
+            None if on_consume is None else _check_callable(on_consume, name),
         )
         return _step("waitForEvent", name, waits.wait_for_event, request)
 
@@ -175,6 +176,8 @@ def _work(
     work = Work(name, fn, args, atomic, policy)
     if timeout is not None:
         work.timeout = parse_duration(timeout).total_seconds()
+        if not work.timeout:
+            raise InvalidDuration(f"The step {name!r} has a timeout of zero. For none, give None.")
     if undo is not None:
         work.undo = _check_callable(undo, name)
         if scope.attempt is not None:
@@ -195,12 +198,7 @@ def _group(kind: Kind, name: str, branches: Any, limit: int | None = None) -> An
 
 
 def _check_callable(fn: Any, name: str) -> Any:
-    if not callable(fn):
-        raise WorkflowUsageError(
-            f"The step {name!r} needs a function, but got {type(fn).__name__}. Pass the function "
-            "itself, or a lambda, without calling it."
-        )
-    return fn
+    return check_callable(fn, f"The step {name!r}")
 
 
 def _limit(limit: object) -> int | None:

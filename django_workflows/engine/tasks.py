@@ -186,8 +186,11 @@ class TaskDriver:
                     return await self._call_plain(attempt, begin)
                 begin()
                 attempt.on_loop = True
-                return await self._await_in(attempt, work.function, *work.args)
-        except TimeoutError as error:
+                result = await self._await_in(attempt, work.function, *work.args)
+                if limit.expired():
+                    raise TimeoutError("The callback went on after it was cancelled.")
+                return result
+        except Exception as error:
             if not limit.expired():
                 raise
             attempt.closed = True

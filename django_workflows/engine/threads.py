@@ -20,7 +20,8 @@ from .host import Workers
 from .passage import Passage
 from .records import Change
 from .scope import Attempt, Scope
-from .work import refuse_awaitable
+from .tracebacks import unwrap_stop_iteration
+from .usage import refuse_awaitable
 
 T = TypeVar("T")
 
@@ -36,10 +37,9 @@ def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
     except RuntimeError as error:
-        # Python wraps a StopIteration that passes through a coroutine.
-        if error.args != ("coroutine raised StopIteration",) or error.__cause__ is None:
+        if (original := unwrap_stop_iteration(error)) is error:
             raise
-        raise error.__cause__ from None
+        raise original from None
     raise AssertionError("A plain step yielded.")
 
 

@@ -13,6 +13,7 @@ from ..errors import WorkflowUsageError
 from ..values.codec import decode, encode
 from .records import Change, Claim
 from .scope import Attempt, current_scope
+from .usage import check_callable
 
 P = ParamSpec("P")
 
@@ -39,14 +40,14 @@ class StepTransaction:
 
     def mutate(self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Run `fn` in the transaction that records this step's success."""
-        self._attempt.writes = _queue(self._attempt.writes, partial(fn, *args, **kwargs))
+        self._attempt.writes = _queue(self._attempt.writes, fn, args, kwargs)
 
     def on_terminal_error(
         self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
     ) -> None:
         """Run `fn` in the transaction that records this step's final failure."""
         attempt = self._attempt
-        attempt.error_writes = _queue(attempt.error_writes, partial(fn, *args, **kwargs))
+        attempt.error_writes = _queue(attempt.error_writes, fn, args, kwargs)
 
     def emit(self, payload: Any) -> None:
         """Publish progress while the step runs."""
@@ -117,7 +118,8 @@ def fulfil(future: Future[Any], work: Callable[[], Any]) -> None:
             future.set_exception(error)
 
 
-def _queue(queue: Any, write: Callable[[], object]) -> list[Callable[[], object]]:
+def _queue(queue: Any, fn: Any, args: Any, kwargs: Any) -> list[Callable[[], object]]:
+    check_callable(fn, "A queued write")
     writes: list[Callable[[], object]] = queue or []
-    writes.append(write)
+    writes.append(partial(fn, *args, **kwargs))
     return writes

@@ -17,7 +17,8 @@ from ..values.schema import Schema
 from .records import COMPLETED, ERRORED, Arrival, Claim, Record
 from .scope import Attempt, Scope
 from .waits import EventRequest, EventWait, await_event
-from .work import Work, perform, refuse_awaitable
+from .usage import refuse_awaitable
+from .work import Work, perform
 
 InputT = TypeVar("InputT")
 StateT = TypeVar("StateT")

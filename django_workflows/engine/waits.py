@@ -19,7 +19,7 @@ from .keys import NEST
 from .log import log, summary
 from .records import COMPLETED, ERRORED, Arrival, Change, Record
 from .scope import Scope
-from .work import refuse_awaitable
+from .usage import refuse_awaitable
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ async def await_event(
     passage = scope.passage
     record = await passage.open(scope, key)
     if record.sequence is None:
+        passage.refuse_transaction(key)
         if (record.event_type, record.event_key) != (request.type, request.key):
             record.event_type, record.event_key = request.type, request.key
             passage.save(record)

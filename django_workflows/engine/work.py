@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import WorkflowUsageError
 from ..values.codec import freeze
 from ..values.retries import Retries
 from .agenda import Wait
@@ -16,6 +14,7 @@ from .failing import record_failure
 from .log import log, logger
 from .records import COMPLETED, Change, Record
 from .scope import Attempt, Scope
+from .usage import refuse_awaitable
 
 _FAILED = object()
 
@@ -159,9 +158,3 @@ def _succeed(attempt: Attempt, text: str | None) -> Change | None:
     if attempt.state_json is None:
         return None
     return Change(attempt.passage.claim, update={"state_json": attempt.state_json})
-
-
-def refuse_awaitable(result: object, why: str) -> None:
-    if result is not None and inspect.iscoroutine(result):
-        result.close()
-        raise WorkflowUsageError(f"{why}, so it must be a plain function, not an async one.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from django.db import models
 from django.db.models.functions import Left
+from django.db.models.lookups import Exact
 from django.utils.translation import gettext_lazy as _
 
 from ..db.fields import InstantField
@@ -76,8 +77,10 @@ class WorkflowSchedule(models.Model):
         """The instances that it has started, as far as they are still kept."""
         prefix = f"{self.name}@"
         # Not startswith, which ignores case on SQLite.
-        return WorkflowInstance.objects.alias(prefix=Left("instance_id", len(prefix))).filter(
-            workflow_name=self.workflow_name, scheduled_for__isnull=False, prefix=prefix
+        return WorkflowInstance.objects.filter(
+            Exact(Left("instance_id", len(prefix)), prefix),
+            workflow_name=self.workflow_name,
+            scheduled_for__isnull=False,
         )
 
     @property

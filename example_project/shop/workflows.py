@@ -1,6 +1,5 @@
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
 
 from django.db.models import F, QuerySet
 
@@ -70,7 +69,7 @@ def process_order(event: Trigger[OrderParams], step: Steps) -> list[str]:
         raise Rejected(decision.payload)
 
     lines = step.atomic("approve", approve, order)
-    tracking_numbers: list[str] = step.invoke_many("parcels", ship_parcel, lines)
+    tracking_numbers = step.invoke_many("parcels", ship_parcel, lines)
     step.atomic("mark shipped", set_status, order, Order.Status.SHIPPED)
     return tracking_numbers
 
@@ -87,8 +86,8 @@ def import_catalogue(event: Trigger[list[CatalogueRow]], step: Steps) -> int:
     rows = event.payload
     batches = [rows[start : start + BATCH_SIZE] for start in range(0, len(rows), BATCH_SIZE)]
     step.set_state({"phase": "importing", "rows": len(rows)})
-    counts: list[int] = step.map(
-        "batches", partial(step.do, "import", import_batch), batches, limit=4
+    counts = step.map(
+        "batches", lambda rows: step.do("import", import_batch, rows), batches, limit=4
     )
     step.set_state({"phase": "done", "rows": len(rows)})
     return sum(counts)
