@@ -1,0 +1,57 @@
+"""Reading a request's JSON, within limits."""
+
+from __future__ import annotations
+
+from codecs import BOM_UTF8
+from typing import Any
+
+from django.core.handlers.asgi import ASGIRequest
+from pydantic_core import from_json
+from rest_framework.exceptions import ParseError
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.parsers import BaseParser
+from rest_framework.request import Request
+
+
+class JSONParser(BaseParser):
+    """Unlike Python's parser, pydantic's refuses lone surrogates and bounds the nesting."""
+
+    media_type = "application/json"
+
+    def parse(self, stream: Any, media_type: Any = None, parser_context: Any = None) -> Any:
+        # Reading `stream` could bypass DATA_UPLOAD_MAX_MEMORY_SIZE.
+        body = parser_context["request"].body
+        try:
+            return from_json(body.removeprefix(BOM_UTF8), allow_inf_nan=False)
+        except ValueError as error:
+            raise ParseError(f"The body cannot be read as JSON in UTF-8: {error}.") from None
+
+
+class AlwaysJSON(DefaultContentNegotiation):
+    """Each route has one format, and errors are JSON, whatever the client accepts."""
+
+    def select_renderer(self, request: Any, renderers: Any, format_suffix: Any = None) -> Any:
+        return renderers[0], renderers[0].media_type
+
+
+def is_asgi(request: Request) -> bool:
+    return isinstance(request._request, ASGIRequest)
+
+
+def measure_chunked_body(request: Request) -> None:
+    """DRF takes a body without a Content-Length for an empty one."""
+    if _is_chunked(request):
+        request.META["CONTENT_LENGTH"] = str(len(request.body))
+
+
+def read_body(request: Request) -> Any:
+    """The parsed body, or None if there is none."""
+    if request.stream is not None:
+        return request.data
+    if _is_chunked(request) and not is_asgi(request):
+        raise ParseError("Django cannot read a chunked body under WSGI. Send a Content-Length.")
+    return None
+
+
+def _is_chunked(request: Request) -> bool:
+    return "HTTP_TRANSFER_ENCODING" in request.META

@@ -1,0 +1,29 @@
+"""The workflows that clients can see. Those that deliver hooks are internal."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..errors import WorkflowNotFound
+from ..registry import Definition, registry
+
+
+def offered() -> list[Definition]:
+    """The highest version of each, by name."""
+    highest = [registry.get(name) for name in sorted(registry.versions)]
+    return [definition for definition in highest if not definition.hook]
+
+
+def find(name: str) -> Definition:
+    definition = registry.find(name)
+    if definition is None or definition.hook:
+        raise WorkflowNotFound(f"There is no workflow named {name!r}.")
+    return definition
+
+
+def describe(definition: Definition) -> dict[str, Any]:
+    name = definition.name
+    summary: dict[str, Any] = {"name": name, "versions": sorted(registry.versions[name])}
+    if (schema := definition.params.json_schema()) is not None:
+        summary["paramsSchema"] = schema
+    return summary
