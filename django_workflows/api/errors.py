@@ -63,10 +63,8 @@ def handle(error: Exception, context: dict[str, Any]) -> Response | None:
     if response is None:
         return None
     detail = response.data
-    response.data = {
-        "message": str(detail["detail"] if "detail" in detail else detail),
-        "code": _code(error, response.status_code),
-    }
+    message = detail.get("detail", detail) if isinstance(detail, dict) else detail
+    response.data = {"message": str(message), "code": _code(error, response.status_code)}
     if isinstance(error, _Refusal) and error.issues:
         response.data["issues"] = error.issues
     return response

@@ -35,7 +35,9 @@ _OPERATIONS = {
     "batch": _Operation(responses.NewInstances, requests.Batch),
     "events": _Operation(responses.Accepted, requests.SendEvent),
     "signal": _Operation(responses.Accepted, OpenApiTypes.ANY),
-    **dict.fromkeys(["pause", "resume", "terminate", "cancel", "restart"], _Operation(responses.Ok)),
+    **dict.fromkeys(
+        ["pause", "resume", "terminate", "cancel", "restart"], _Operation(responses.Ok)
+    ),
     "retry_failed_step": _Operation(responses.Retried, requests.RetryFailedStep),
     "restart_or_create": _Operation(responses.RestartedOrCreated, requests.RestartOrCreate),
 }
@@ -129,7 +131,7 @@ class _ParamsField(OpenApiSerializerFieldExtension):  # type: ignore[no-untyped-
         choices: list[dict[str, Any]] = []
         has_untyped = False
         for definition in catalogue.offered():
-            if (schema := definition.params.json_schema()) is None:
+            if (schema := catalogue.params_schema(definition)) is None:
                 has_untyped = True
                 continue
             reference, components = as_components(definition.name, schema, is_3_0=is_3_0)

@@ -6,7 +6,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from .fields import Verbatim, InstanceStatus, Label, Params, Value
+from .fields import InstanceStatus, Label, Params, Value, Verbatim
 from .shapes import Shape
 
 MAX_BATCH = 100

@@ -12,7 +12,7 @@ from rest_framework.serializers import (
     ListField,
 )
 
-from .fields import Instant, InstanceStatus, LeftOutIfNone, OptionalValue, Value
+from .fields import InstanceStatus, Instant, LeftOutIfNone, OptionalValue, Value
 from .shapes import Shape
 
 

@@ -31,7 +31,9 @@ def build(viewset: type[InstanceViewSet]) -> list[URLPattern]:
         route("list", "", get="workflows"),
         route("instances", _INSTANCES, get="list", post="create"),
         # "batch" is also a legal instance id.
-        route("batch", f"{_INSTANCES}/batch", {"instance_id": "batch"}, get="retrieve", post="batch"),
+        route(
+            "batch", f"{_INSTANCES}/batch", {"instance_id": "batch"}, get="retrieve", post="batch"
+        ),
         route("instance", _INSTANCE, get="retrieve"),
         route("signal", rf"{_INSTANCE}/signal/(?P<type>[\s\S]+?)", post="signal"),
         route("history", f"{_INSTANCE}/history", get="history"),
