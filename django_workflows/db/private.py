@@ -10,6 +10,7 @@ from typing import Any
 from django.db import Error, connections
 from django.db.utils import load_backend
 
+from ..conf import settings
 from .notify import CHANNEL
 from .session import Session
 
@@ -17,9 +18,11 @@ from .session import Session
 _TUNING = (
     "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; "
     "SET plan_cache_mode = force_generic_plan; SET statement_timeout = 0; SET lock_timeout = 0; "
-    "SET default_transaction_isolation = 'read committed'"
+    "SET default_transaction_isolation = 'read committed'; "
+    # Were this process to freeze, other runners' heartbeats might be waiting for its locks.
+    "SET idle_in_transaction_session_timeout = {milliseconds:.0f}"
 )
-_NETWORK = {
+NETWORK = {
     "connect_timeout": 10,
     "keepalives_idle": 5,
     "keepalives_interval": 2,
@@ -38,7 +41,7 @@ class PrivateSession(Session):
         if wrapper.vendor == "postgresql":
             from psycopg import IsolationLevel
 
-            options = _NETWORK | configuration["OPTIONS"] | {"pool": None}
+            options = NETWORK | configuration["OPTIONS"] | {"pool": None}
             configuration["OPTIONS"] = options | {"isolation_level": IsolationLevel.READ_COMMITTED}
         super().__init__(wrapper(configuration, alias))
         self.connection.inc_thread_sharing()
@@ -95,7 +98,8 @@ class PrivateSession(Session):
         # Behind a pooler, sessions are shared: nothing may be set, prepared or listened to.
         self._is_direct = allow_preparing(raw)
         if self._is_direct:
-            cursor.execute(_TUNING, prepare=False)
+            milliseconds = min(settings().RUNNER_TIMEOUT.total_seconds(), 3600) * 1000
+            cursor.execute(_TUNING.format(milliseconds=milliseconds), prepare=False)
             if on_notify := self._on_notify:
                 raw.add_notify_handler(lambda notification: on_notify())
                 cursor.execute(f"LISTEN {CHANNEL}", prepare=False)

@@ -1,7 +1,9 @@
 import datetime
+
 import django.db.models.deletion
-import django_workflows.db.fields
 from django.db import migrations, models
+
+import django_workflows.db.fields
 
 
 class Migration(migrations.Migration):
@@ -48,6 +50,10 @@ class Migration(migrations.Migration):
                 ),
                 ("host", models.TextField()),
                 ("pid", models.IntegerField()),
+                (
+                    "application_name",
+                    models.TextField(help_text="How its connections' names begin."),
+                ),
                 ("concurrency", models.IntegerField()),
                 (
                     "workflows",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import models
 from django.db.models import F
@@ -17,17 +17,18 @@ QUARANTINE = 0
 
 
 class RunnerQuerySet(PrimaryQuerySet["WorkflowRunner"]):
-    def alive(self) -> RunnerQuerySet:
+    def alive(self, at: datetime | None = None) -> RunnerQuerySet:
         session = caller_session()
         if session.is_sqlite:
             ids = self.values_list("pk", flat=True)
             return self.filter(pk__in=[pk for pk in ids if is_present(session.connection, pk)])
-        return self.filter(heartbeat_at__gte=session.now() - F("timeout"))
+        return self.filter(heartbeat_at__gte=(at or session.now()) - F("timeout"))
 
 
 class WorkflowRunner(models.Model):
     host = models.TextField()
     pid = models.IntegerField()
+    application_name = models.TextField(help_text="How its connections' names begin.")
     concurrency = models.IntegerField()
     workflows = models.JSONField(help_text="The [name, version] pairs that it runs.")
     activity = models.JSONField(

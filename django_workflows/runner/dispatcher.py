@@ -120,8 +120,8 @@ class Dispatcher:
                     self._maybe_ready.add(is_async)
                 self._start(claims)
 
-    def _start(self, claims: list[Claim]) -> None:
-        self.passages.start(claims)
+    def _start(self, claims: list[Claim], *, keep: bool = False) -> None:
+        self.passages.start(claims, keep=keep)
         if not self.accepting:
             self.stop_passages()
 
@@ -135,11 +135,15 @@ class Dispatcher:
         self._review_at = monotonic() + _REVIEW_SECONDS
         claims = tuple(self.host.claims)
         owned = WorkflowInstance.objects.filter(runner_id__in=[self.runner_id, QUARANTINE])
-        rows = owned.values_list("runner_id", "pk", "token", "status", "cancel_requested")
+        rows = owned.values_list("runner_id", "pk", "token", "status", "cancel_requested", "wakes")
         mine = {row[1:3]: row[3:] for row in rows if row[0] != QUARANTINE}
         for claim in claims:
             if news := mine.pop((claim.pk, claim.token), None):
-                claim.hear(*news)
+                claim.hear(*news[:2])
+                if news[2] > claim.wakes:
+                    # Woken, but the reply was lost with the connection.
+                    claim.wakes = news[2]
+                    claim.poke()
             elif not claim.releasing:
                 claim.lose()
         if mine:
@@ -157,7 +161,8 @@ class Dispatcher:
         if claims:
             self._suspect = claims[0]
             self._review_at = monotonic() + _SHORTEST_POLL * 10
-            self._start(claims)
+            # Handed back, it would leave the quarantine.
+            self._start(claims, keep=True)
 
     def _passage_ended(self, change: Change) -> None:
         """Called on any thread, once the instance has been let go."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from time import monotonic
 
 from ..conf import settings
+from ..db.lines import Lines
 from ..db.presence import presence_lock
 from ..db.private import PrivateSession
 from ..engine.log import logger
@@ -27,6 +28,7 @@ class Heartbeat:
         host: RunnerHost,
         passages: Passages,
         definitions: Collection[Definition],
+        lines: Lines,
         on_rescue: Callable[[], object],
     ) -> None:
         self.host = host
@@ -37,31 +39,39 @@ class Heartbeat:
         self.row = WorkflowRunner(
             host=socket.gethostname(),
             pid=os.getpid(),
+            application_name=lines.name,
             concurrency=host.workers.size,
             workflows=[[each.name, each.version] for each in definitions],
             timeout=settings().RUNNER_TIMEOUT,
         )
         self._passages = passages
         self._on_rescue = on_rescue
-        self._trust_from = 0.0
+        self._lines = lines
+        self._trust_from = self._inspect_at = 0.0
+
+    @property
+    def silence(self) -> float:
+        """For how many seconds other runners have had no sign of this one."""
+        # On SQLite the sign is a file lock, and a beat may queue behind any long transaction.
+        return 0.0 if self.session.is_sqlite else monotonic() - self.beaten_at
 
     def join(self) -> None:
         session = self.session
         self.host.clock.sync(session)
         self.row.started_at = self.row.heartbeat_at = session.now()
         with session.atomic():
-            self.row.save(using=session.alias, force_insert=True)
+            self.row.save(using=session.alias)
             if session.is_sqlite:
                 self._presence = presence_lock(session.connection, self.row.pk)
                 self._presence.acquire()
+        self.beaten_at = monotonic()
         # Just after the database has come back, the others have had no chance to beat yet.
         self._trust_from = monotonic() + self.timeout - session.uptime()
         self._rescue()
 
     def beat(self) -> None:
         session, row = self.session, self.row
-        if not session.is_sqlite and monotonic() - self.beaten_at > self.timeout / 2:
-            self.distrust()
+        started = monotonic()
         self.host.clock.sync(session)
         row.heartbeat_at = session.now()
         row.activity = {
@@ -69,21 +79,28 @@ class Heartbeat:
             for claim, passage in tuple(self._passages.running.items())
             if (attempts := tuple(passage.running))
         }
-        self._rescue()
         with session.atomic():
             beats = {name: getattr(row, name) for name in ("heartbeat_at", "activity", "draining")}
             if not WorkflowRunner.objects.filter(pk=row.pk).update(**beats):
                 logger.warning("This runner was taken for dead. It has joined again.")
                 row.save(using=session.alias, force_insert=True)
-        self.beaten_at = monotonic()
-
-    def distrust(self) -> None:
-        """An outage silences every runner, so give the others a full timeout to be heard."""
-        self._trust_from = monotonic() + self.timeout
+        if self.silence > self.timeout / 2:
+            # An outage silences every runner, so give the others a full timeout to be heard.
+            self._trust_from = monotonic() + self.timeout
+        self.beaten_at = started
+        self._rescue()
+        self._inspect_lines()
 
     def _rescue(self) -> None:
-        if monotonic() >= self._trust_from and rescue(self.session, self.row.pk):
+        if monotonic() >= self._trust_from and rescue(self.session, self.row):
             self._on_rescue()
+
+    def _inspect_lines(self) -> None:
+        self._lines.end_orphans(self.session)
+        if monotonic() >= self._inspect_at:
+            self._inspect_at = monotonic() + self.timeout
+            if count := self._lines.cut_stalled(self.session):
+                logger.warning("Gave up %d connection(s) on which no reply came.", count)
 
     def leave(self) -> None:
         release(self.session, self.row.pk)

@@ -85,8 +85,12 @@ class RunnerHost(StoreHost):
                 ):
                     raise
                 report(error)
-                if changes and is_outage(error) and self._has_landed(changes.pop()):
-                    return None
+                if is_outage(error):
+                    # This waits for the instance's lock, and so for a commit in doubt. It also
+                    # keeps the callback from running again once another runner has taken over.
+                    self.commit(partial(self._send_fence, claim))
+                    if changes and self._has_landed(changes.pop()):
+                        return None
             finally:
                 connections.give_back()
             if claim.lost:
@@ -96,8 +100,6 @@ class RunnerHost(StoreHost):
 
     def _has_landed(self, change: Change) -> bool:
         """Whether a commit whose reply was lost took effect."""
-        # This waits for the instance's lock, and so for the transaction in doubt.
-        self.commit(partial(self._send_fence, change.claim))
         (row,) = change.steps
         query = (
             f"SELECT status, attempts FROM {STEPS} WHERE instance_id = %(pk)s AND number = %(n)s"

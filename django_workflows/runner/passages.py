@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import cached_property, partial
+from math import inf
 from time import monotonic
 
 from ..conf import settings
@@ -52,8 +53,9 @@ class Passages:
         ahead = len(recent) - len(self._queued)
         return room + ahead if ahead > len(recent) // 2 else room
 
-    def start(self, claims: Sequence[Claim]) -> None:
-        now = monotonic()
+    def start(self, claims: Sequence[Claim], *, keep: bool = False) -> None:
+        """With `keep`, they take the next free thread, however long that is in coming."""
+        now = inf if keep else monotonic()
         for claim in claims:
             self.host.claims.add(claim)
             if claim.definition.is_async:
@@ -61,15 +63,17 @@ class Passages:
             else:
                 self._plain.add(claim)
                 self._queued[claim] = now
-                self.host.workers.run(partial(self._run_plain, claim))
+                self.host.workers.run(partial(self._run_plain, claim), first=keep)
         if tasks := [claim for claim in claims if claim.definition.is_async]:
             self._loop.call_soon_threadsafe(self._start_tasks, tasks)
 
     def hand_back_queued(self, everything: bool = False) -> float | None:
         """Free the claims that have waited too long for a thread. Gives when to look again."""
-        cutoff = monotonic() - (0 if everything else _LONGEST_QUEUE_SECONDS)
+        cutoff = inf if everything else monotonic() - _LONGEST_QUEUE_SECONDS
         for claim, since in tuple(self._queued.items()):
             if since > cutoff:
+                if since == inf:
+                    continue
                 return since + _LONGEST_QUEUE_SECONDS
             if self._queued.pop(claim, None) is not None:
                 self._plain.discard(claim)

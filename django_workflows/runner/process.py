@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from threading import Event, Thread
 
+from ..db.lines import Lines
 from ..db.private import PrivateSession
 from ..db.session import Session
 from ..db.transient import back_off, is_transient
@@ -35,10 +36,13 @@ class Options:
 class Runner:
     def __init__(self, definitions: Collection[Definition], options: Options) -> None:
         self.options = options
+        self.lines = Lines(database_alias())
         self.host = host = RunnerHost(database_alias(), options.concurrency)
         self.dispatcher = Dispatcher(host, definitions, self.stop if options.burst else None)
         look_soon = self.dispatcher.look_soon
-        self.heartbeat = Heartbeat(host, self.dispatcher.passages, definitions, look_soon)
+        self.heartbeat = Heartbeat(
+            host, self.dispatcher.passages, definitions, self.lines, look_soon
+        )
         self.chores = Chores(host.alias, definitions, look_soon)
         self._alarm = Alarm()
         self._stopping = self._hurrying = False
@@ -56,16 +60,27 @@ class Runner:
         if self.heartbeat.session.is_sqlite:
             Session.turn = WriteTurns()
         keeper = _start("heartbeat", self._keep_alive)
-        while not self._stopping:
-            self._alarm.sleep(self.heartbeat.timeout)
-            if (silence := time.monotonic() - self.heartbeat.beaten_at) > self.heartbeat.timeout:
-                logger.warning("Unhealthy: no heartbeat has landed for %.0f s.", silence)
+        self._watch()
         self._drain()
         self._drained.set()
         keeper.join(_LEAVING_SECONDS)
+        self.lines.close()
         if self._failure is not None:
             raise self._failure
         logger.info("Stopped.")
+
+    def _watch(self) -> None:
+        """Until told to stop, report a heartbeat that does not land, and unstick it."""
+        heartbeat = self.heartbeat
+        was_silent = False
+        while not self._stopping:
+            self._alarm.sleep(heartbeat.timeout)
+            if is_silent := heartbeat.silence > heartbeat.timeout:
+                logger.warning("Unhealthy: no heartbeat has landed for %.0f s.", heartbeat.silence)
+            # Not at once: a process that was only suspended has sound connections.
+            if is_silent and was_silent and not self._stopping:
+                self.lines.cut_all()
+            was_silent = is_silent and not was_silent
 
     def _drain(self) -> None:
         """Let running steps finish, for at most the grace."""
@@ -94,8 +109,8 @@ class Runner:
             if self.options.burst:
                 persist(partial(self.chores.do_due, heartbeat.session), heartbeat.session.reset)
             _start("chores", self._repeat, self.chores.session, self._do_chores)
-            _start("dispatcher", self._repeat, self.dispatcher.session, self.dispatcher.turn)
-            self._repeat(heartbeat.session, self._beat, heartbeat.distrust)
+            _start("dispatcher", self._repeat, self.dispatcher.session, self._dispatch)
+            self._repeat(heartbeat.session, self._beat)
             persist(heartbeat.leave, heartbeat.session.reset)
         except BaseException as error:
             self._failure = error
@@ -104,19 +119,22 @@ class Runner:
             heartbeat.session.reset()
 
     def _beat(self) -> None:
-        if not self._drained.wait(self.heartbeat.interval):
-            self.heartbeat.beat()
+        heartbeat = self.heartbeat
+        if not self._drained.wait(heartbeat.beaten_at + heartbeat.interval - time.monotonic()):
+            heartbeat.beat()
+
+    def _dispatch(self) -> None:
+        # What a runner claims while it counts as dead is taken from it again, with a crash counted.
+        if self.heartbeat.silence > self.heartbeat.timeout:
+            self._drained.wait(self.heartbeat.interval / 10)
+        else:
+            self.dispatcher.turn()
 
     def _do_chores(self) -> None:
         if not self._drained.wait(self.chores.seconds_to_next()) and not self._stopping:
             self.chores.do_due(self.chores.session)
 
-    def _repeat(
-        self,
-        session: PrivateSession,
-        work: Callable[[], object],
-        on_outage: Callable[[], object] = lambda: None,
-    ) -> None:
+    def _repeat(self, session: PrivateSession, work: Callable[[], object]) -> None:
         """Nothing that goes wrong in one round may end the thread."""
         session.adopt_thread()
         pauses = back_off()
@@ -130,10 +148,8 @@ class Runner:
                 else:
                     logger.exception("The runner met an error, and will try again.")
                     self._drained.wait(1)
-                if not session.is_sqlite:
-                    on_outage()
                 session.reset()
-                self._drained.wait(next(pauses))
+                self._drained.wait(min(next(pauses), self.heartbeat.interval))
                 self.dispatcher.look_soon()
 
 

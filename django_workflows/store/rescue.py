@@ -8,6 +8,7 @@ from collections.abc import Collection
 from django.db.models import F
 
 from ..conf import settings
+from ..db.lines import end_transactions
 from ..db.notify import wake_runners
 from ..db.session import Session
 from ..engine.log import logger
@@ -19,18 +20,29 @@ from ..models.steering import InstanceQuerySet
 from ..values.failures import encode_error
 
 
-def rescue(session: Session, own_id: int) -> int:
+def rescue(session: Session, rescuer: WorkflowRunner) -> int:
     """Free what dead runners held. Gives the number of instances."""
+    # Not as of now: had the server stalled since the rescuer's beat, all would look dead.
+    others = WorkflowRunner.objects.exclude(pk=rescuer.pk)
     # Owners first: a runner that joins between the two reads must not look dead.
     owners = WorkflowInstance.objects.filter(runner_id__gt=QUARANTINE)
     known = {*owners.values_list("runner_id", flat=True).distinct()}
-    known |= {*WorkflowRunner.objects.values_list("pk", flat=True)}
-    dead = known - {own_id, *WorkflowRunner.objects.alive().values_list("pk", flat=True)}
+    names = dict(others.values_list("pk", "application_name"))
+    alive = {rescuer.pk, *others.alive(rescuer.heartbeat_at).values_list("pk", flat=True)}
     freed = 0
-    for runner_id in filter(None, dead):
+    for runner_id in filter(None, known.union(names) - alive):
+        # A frozen runner may hold locks on its instances, or on rows that their steps need.
+        end_transactions(session, names.get(runner_id, ""))
+        row, owned = others.filter(pk=runner_id), owners.filter(runner_id=runner_id)
         with session.atomic():
-            count = _blame(session, _lock(owners.filter(runner_id=runner_id)))
-            WorkflowRunner.objects.filter(pk=runner_id).delete()
+            is_locked = not row.select_for_update(skip_locked=True) and row.exists()
+            if is_locked or row.alive(rescuer.heartbeat_at).exists():
+                continue
+            count = _blame(session, _lock(owned))
+            if not owned.exists():
+                row.delete()
+            elif not count:
+                continue
         logger.log(
             logging.WARNING if count else logging.INFO,
             "Runner %d stopped without a word. Freed its %d instance(s).",
@@ -60,12 +72,16 @@ def _lock(rows: InstanceQuerySet) -> InstanceQuerySet:
 def _blame(session: Session, rows: InstanceQuerySet) -> int:
     """Count a crash for each instance that was running, and set repeat suspects apart."""
     limit = settings().MAX_CRASHES
+    suspicious = max(limit - 1, 1)
     running = rows.filter(status="active")
-    was_alone = running.count() == 1
+    # The last strike needs a lone suspect, since what was merely beside the culprit died too.
+    suspects = (
+        running if limit == 1 and running.count() == 1 else running.filter(crashes__gte=suspicious)
+    )
+    pks = list(suspects.values_list("pk", flat=True)[:2])
+    culprits = rows.filter(pk__in=pks if len(pks) == 1 else [])
     running.update(crashes=F("crashes") + 1)
     count = rows.update(runner_id=None, token=F("token") + 1)
-    # The last strike counts only for an instance that had been set apart, or was alone.
-    culprits = _lock(running.filter(crashes__gte=limit if was_alone else max(limit, 2)))
     for culprit in culprits:
         error = RunnerCrashed(
             f"Runners died {culprit.crashes} time(s) in a row while running {culprit}. Look for a "
@@ -85,5 +101,5 @@ def _blame(session: Session, rows: InstanceQuerySet) -> int:
         if culprit.awaited:
             Wake.objects.create(instance_pk=culprit.pk, kind=Wake.Kind.ENDED)
     announce("terminal", culprits)
-    running.filter(crashes__gte=max(limit - 1, 1)).update(runner_id=QUARANTINE)
+    running.filter(crashes__gte=suspicious).update(runner_id=QUARANTINE)
     return count
