@@ -5,7 +5,7 @@ DEMO := .venv-demo
 BENCH := .venv-bench
 
 .DEFAULT_GOAL := help
-.PHONY: help test lint format demo bench
+.PHONY: help test soak lint format demo bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -15,6 +15,9 @@ demo: $(DEMO)/installed ## Run the example shop and a runner until Ctrl-C
 
 test: $(DEV)/installed ## Run the suite on SQLite and PostgreSQL (ARGS go to pytest)
 	$(DEV)/bin/python -m tests $(ARGS)
+
+soak: $(DEV)/installed ## Check the guarantees under random faults (ARGS=--help lists the options)
+	$(DEV)/bin/python -m tests.soak $(ARGS)
 
 lint: $(DEV)/installed ## Check style, types and import layers
 	$(DEV)/bin/ruff check
