@@ -49,6 +49,7 @@ if TYPE_CHECKING:
         WorkflowOutputValidationError,
         WorkflowUsageError,
     )
+    from .values.limits import Limit, Rate
     from .values.retries import Retries
 
 __all__ = [
@@ -65,7 +66,9 @@ __all__ = [
     "InvalidInstanceId",
     "InvalidName",
     "InvalidParams",
+    "Limit",
     "NonRetryableError",
+    "Rate",
     "ReceivedEvent",
     "RestartOrCreateResult",
     "Retries",
@@ -103,6 +106,7 @@ __all__ = [
 
 _MODULES = (
     "errors",
+    "values.limits",
     "values.retries",
     "engine.steps",
     "engine.transaction",

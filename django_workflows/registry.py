@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 from uuid import uuid4
 
 from .errors import InvalidInput, InvalidParams, WorkflowNotFound
 from .values.codec import encode
 from .values.durations import Duration, parse_duration
+from .values.limits import Limit, Rate, key_of
 from .values.names import clean_instance_id
 from .values.retries import Retries
 
@@ -20,6 +21,19 @@ if TYPE_CHECKING:
 HookKind: TypeAlias = Literal["terminal", "restarted"]
 
 _MAX_PRIORITY = 2**31 - 1
+
+DEFAULT_QUEUE = "default"
+HOLDS_SLOT = "holds"
+NEEDS_SLOT = "slot"
+NEEDS_RATE = "start "
+
+
+class Lane(NamedTuple):
+    """Where an instance of a workflow with a `Limit` or a `Rate` waits for its turn."""
+
+    limit_key: str
+    admission: str
+    """`HOLDS_SLOT`, `NEEDS_SLOT`, or until it has begun, `NEEDS_RATE` and then the rate's key."""
 
 
 @dataclass(slots=True)
@@ -32,6 +46,7 @@ class Draft:
     delay: float = 0.0
     held: bool = False
     """It waits, with no deadline, for its turn among its parent's children."""
+    lane: Lane | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,6 +64,10 @@ class Definition:
     signals: Mapping[str, Schema] = field(default_factory=dict)
     retries: Retries | None = None
     priority: int = 0
+    queue: str = DEFAULT_QUEUE
+    concurrency: Limit | None = None
+    rate: Rate | None = None
+    retention: timedelta | None = None
     hook: HookKind | None = None
     """Set for the workflow that delivers a hook."""
     resumes_from_state: bool = False
@@ -61,12 +80,28 @@ class Definition:
         delay: Duration | None = None,
         priority: int | None = None,
     ) -> Draft:
+        instance_id = uuid4().hex if id is None else clean_instance_id(id)
+        payload = self.params.validate(params)
         return Draft(
-            uuid4().hex if id is None else clean_instance_id(id),
-            self.encode_params(params),
+            instance_id,
+            encode(payload, "params"),
             self.priority if priority is None else check_priority(priority),
             0.0 if delay is None else parse_duration(delay).total_seconds(),
+            lane=self.lane(payload) if self.is_limited else None,
         )
+
+    @property
+    def is_limited(self) -> bool:
+        return self.concurrency is not None or self.rate is not None
+
+    @property
+    def holds_while_waiting(self) -> bool:
+        return self.concurrency is not None and self.concurrency.while_waiting
+
+    def lane(self, payload: Any) -> Lane:
+        """For an instance that has not begun."""
+        admission = NEEDS_RATE + key_of(self.rate, payload) if self.rate else NEEDS_SLOT
+        return Lane(key_of(self.concurrency, payload), admission)
 
     def encode_params(self, params: Any) -> str:
         try:

@@ -20,7 +20,9 @@ from ..errors import (
     WorkflowOutputValidationError,
     WorkflowUsageError,
 )
-from ..registry import Definition, check_priority, registry
+from ..registry import DEFAULT_QUEUE, Definition, check_priority, registry
+from ..values.durations import Duration, parse_duration
+from ..values.limits import Limit, Rate, check_rule
 from ..values.names import check_label, check_workflow_name
 from ..values.retries import Retries, check_retries
 from ..values.schema import Schema
@@ -48,7 +50,11 @@ def workflow(
     version: int = 1,
     retries: Retries | None = None,
     signals: Mapping[str, Any] | None = None,
+    queue: str = DEFAULT_QUEUE,
     priority: int = 0,
+    concurrency: Limit | None = None,
+    rate: Rate | None = None,
+    retention: Duration | None = None,
 ) -> Decorator:
     """Register `def f(event, step)` or `async def f(event, step)` as a workflow."""
     if callable(name):
@@ -65,7 +71,11 @@ def workflow(
             version=version,
             retries=retries,
             signals=signals,
+            queue=queue,
             priority=priority,
+            concurrency=concurrency,
+            rate=rate,
+            retention=retention,
         )
         update_wrapper(defined, function, updated=())  # type: ignore[arg-type]
         return defined
@@ -83,7 +93,11 @@ def define(
     version: int = 1,
     retries: Retries | None = None,
     signals: Mapping[str, Any] | None = None,
+    queue: str = DEFAULT_QUEUE,
     priority: int = 0,
+    concurrency: Limit | None = None,
+    rate: Rate | None = None,
+    retention: Duration | None = None,
     **options: Any,
 ) -> Workflow[Any, Any]:
     """Check and register a workflow. `params` and `output` give their types when first needed."""
@@ -104,7 +118,11 @@ def define(
             for kind, annotation in (signals or {}).items()
         },
         retries=check_retries(retries),
+        queue=check_label(queue, "queue"),
         priority=check_priority(priority),
+        concurrency=check_rule(concurrency, Limit, "concurrency=Limit(2)"),
+        rate=check_rule(rate, Rate, "rate=Rate(10, '1 s')"),
+        retention=None if retention is None else parse_duration(retention),
         **options,
     )
     registry.add(definition)

@@ -1,6 +1,7 @@
 import datetime
 
 import django.db.models.deletion
+import django.db.models.expressions
 from django.db import migrations, models
 
 import django_workflows.db.fields
@@ -124,6 +125,58 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="RateMark",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("workflow_name", models.CharField(max_length=255)),
+                (
+                    "admission",
+                    models.TextField(
+                        help_text="Theirs before they began, which holds the rate's key."
+                    ),
+                ),
+                ("count", models.IntegerField()),
+                ("expires_at", django_workflows.db.fields.InstantField()),
+            ],
+            options={
+                "db_table": "django_workflows_ratemark",
+                "default_permissions": (),
+                "indexes": [
+                    models.Index(
+                        fields=["workflow_name", "admission", "expires_at"],
+                        name="workflows_rate_window",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Turnstile",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("workflow_name", models.CharField(max_length=255)),
+                ("turn", models.BigIntegerField()),
+            ],
+            options={
+                "db_table": "django_workflows_turnstile",
+                "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("workflow_name",), name="workflows_turnstile_once"
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="WorkflowInstance",
             fields=[
                 (
@@ -195,6 +248,20 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("cancel_requested", models.BooleanField(db_default=False)),
+                (
+                    "limit_key",
+                    models.TextField(help_text="NULL without a Limit or a Rate.", null=True),
+                ),
+                (
+                    "admission",
+                    models.TextField(
+                        help_text="What it needs before it may be claimed.", null=True
+                    ),
+                ),
+                (
+                    "traceparent",
+                    models.TextField(help_text="The span in which it was started.", null=True),
+                ),
                 ("runner_id", models.BigIntegerField(null=True)),
                 (
                     "token",
@@ -417,6 +484,31 @@ class Migration(migrations.Migration):
                 condition=models.Q(("runner_id__isnull", True), ("status", "active")),
                 fields=["workflow_name", "version", "-priority", "due_at"],
                 name="workflows_ready",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="workflowinstance",
+            index=models.Index(
+                models.F("workflow_name"),
+                models.F("version"),
+                models.F("limit_key"),
+                models.F("admission"),
+                django.db.models.expressions.CombinedExpression(
+                    models.Value(0), "-", models.F("priority")
+                ),
+                models.F("due_at"),
+                condition=models.Q(
+                    ("limit_key__isnull", False), ("runner_id__isnull", True), ("status", "active")
+                ),
+                name="workflows_lanes",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="workflowinstance",
+            index=models.Index(
+                condition=models.Q(("admission", "holds"), ("completed_at__isnull", True)),
+                fields=["workflow_name", "limit_key"],
+                name="workflows_holders",
             ),
         ),
         migrations.AddIndex(

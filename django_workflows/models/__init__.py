@@ -1,5 +1,6 @@
 """The tables, and the state changes that callers ask for."""
 
+from .admission import RateMark, Turnstile
 from .history import WorkflowEmission, WorkflowEvent, WorkflowStep
 from .instance import WorkflowInstance
 from .plumbing import ChildLink, Wake
@@ -9,7 +10,9 @@ from .status import Status
 
 __all__ = [
     "ChildLink",
+    "RateMark",
     "Status",
+    "Turnstile",
     "Wake",
     "WorkflowEmission",
     "WorkflowEvent",

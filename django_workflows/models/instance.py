@@ -6,11 +6,12 @@ import json
 from typing import Any
 
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q
 from django.utils.translation import gettext_lazy as _
 
 from ..db.fields import InstantField
 from ..errors import FailedStepNotRetryable, InstanceNotErrored, InstanceNotFound, InstanceTerminal
+from ..registry import HOLDS_SLOT
 from ..values.durations import Duration
 from ..values.twins import alters_data, async_twin
 from . import results
@@ -57,6 +58,10 @@ class WorkflowInstance(models.Model):
     awaited = models.BooleanField(db_default=False, help_text="A parent must hear of its end.")
     cancel_requested = models.BooleanField(db_default=False)
 
+    limit_key = models.TextField(null=True, help_text="NULL without a Limit or a Rate.")
+    admission = models.TextField(null=True, help_text="What it needs before it may be claimed.")
+    traceparent = models.TextField(null=True, help_text="The span in which it was started.")
+
     runner_id = models.BigIntegerField(null=True)
     token = models.BigIntegerField(db_default=0, help_text="Goes up whenever the owner changes.")
     wakes = models.BigIntegerField(db_default=0, help_text="Goes up whenever news arrives.")
@@ -79,6 +84,18 @@ class WorkflowInstance(models.Model):
                 fields=["workflow_name", "version", "-priority", "due_at"],
                 condition=Q(status="active", runner_id__isnull=True),
                 name="workflows_ready",
+            ),
+            # Ordered by an expression, so that no plan can take workflows_ready in its place.
+            models.Index(
+                *("workflow_name", "version", "limit_key", "admission"),
+                *(0 - F("priority"), "due_at"),
+                condition=Q(status="active", runner_id__isnull=True, limit_key__isnull=False),
+                name="workflows_lanes",
+            ),
+            models.Index(
+                fields=["workflow_name", "limit_key"],
+                condition=Q(admission=HOLDS_SLOT, completed_at__isnull=True),
+                name="workflows_holders",
             ),
             models.Index(
                 fields=["due_at"],

@@ -40,6 +40,8 @@ def create(definition: Definition, drafts: Sequence[Draft]) -> list[WorkflowInst
                 "updated_at": now,
                 "due_at": to_datetime(row.created_at + draft.delay) if draft.delay else now,
             }
+            if draft.lane is not None:
+                values |= draft.lane._asdict()
             created.append(WorkflowInstance.from_db(session.alias, values, list(values.values())))
     return created
 

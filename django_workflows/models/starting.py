@@ -21,6 +21,8 @@ _COLUMNS: Columns = {
     "priority": "bigint",
     "status": "text",
     "delay": "float8",
+    "limit_key": "text",
+    "admission": "text",
 }
 
 
@@ -50,6 +52,8 @@ def insert_instances(
                 # A microsecond apart, so that they start in the order given.
                 "delay": None if draft.held else draft.delay + position / 1e6,
             }
+            if draft.lane is not None:
+                rows[draft.instance_id] |= draft.lane._asdict()
 
     def insert(chunk: list[dict[str, Any]]) -> list[Any]:
         return session.write(
@@ -98,11 +102,12 @@ def _insert(sql: Dialect) -> Statement:
         f"""
         INSERT INTO {INSTANCES} (
             workflow_name, version, instance_id, params_json, priority, status,
-            created_at, updated_at, due_at, parent_id, awaited, scheduled_for
+            created_at, updated_at, due_at, parent_id, awaited, scheduled_for, limit_key, admission
         )
-        SELECT CAST(%(name)s AS text), %(version)s, r.instance_id, r.params_json, r.priority, r.status,
-            {sql.now}, {sql.now}, {sql.instant(f"{sql.seconds(sql.now)} + r.delay")},
-            %(parent)s, %(awaited)s, {sql.instant("%(scheduled_for)s")}
+        SELECT CAST(%(name)s AS text), %(version)s, r.instance_id, r.params_json, r.priority,
+            r.status, {sql.now}, {sql.now},
+            {sql.instant(f"{sql.seconds(sql.now)} + r.delay")},
+            %(parent)s, %(awaited)s, {sql.instant("%(scheduled_for)s")}, r.limit_key, r.admission
         FROM {sql.rows("rows", _COLUMNS)}
         WHERE (
             SELECT 1 FROM {INSTANCES} WHERE instance_id = r.instance_id AND workflow_name = %(name)s

@@ -16,12 +16,14 @@ from django.db.models import Case, Exists, F, OuterRef, Q, Value, When
 
 from ..db.fields import InstantField
 from ..db.notify import wake_runners
+from ..engine.records import CANCELLED
 from ..errors import FailedStepNotRetryable
 from ..registry import registry
 from ..values.durations import Duration, parse_duration
 from ..values.twins import alters_data, async_twin
 from .history import WorkflowEmission, WorkflowEvent, WorkflowStep
 from .hooks import announce
+from .lanes import UNSEATED, assign_lanes
 from .plumbing import ChildLink, Wake
 from .status import UNFINISHED
 from .tables import PrimaryQuerySet, caller_session
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 _AT_ONCE = 500
 _DISOWNED: dict[str, Any] = {"runner_id": None, "token": F("token") + 1, "crashes": 0}
+_NO_LANE = dict.fromkeys(["limit_key", "admission"])
 _NO_OUTCOME = dict.fromkeys(
     [
         "output_json",
@@ -64,11 +67,16 @@ class InstanceQuerySet(PrimaryQuerySet["WorkflowInstance"]):
     @alters_data
     def cancel(self) -> int:
         def apply(rows: InstanceQuerySet, now: datetime) -> int:
-            rows.filter(status="errored").update(**_NO_OUTCOME, **_DISOWNED)
+            # These have nothing to undo, and might wait for days for a slot in which to say so.
+            queued = rows.filter(status__in=UNFINISHED, started_at=None, limit_key__isnull=False)
+            if ended := queued.update(error_json=CANCELLED, error_name="Cancelled"):
+                queued.terminate()
+                rows = rows.exclude(status="terminated")
+            rows.filter(status="errored").update(**_NO_OUTCOME, **_DISOWNED, **UNSEATED)
             rows._awaited_children(cancelled=False).cancel()
             # The wake tells a runner that holds the instance.
             rows._post(Wake.Kind.NEWS)
-            return rows._activate(now, cancel_requested=True)
+            return ended + rows._activate(now, cancel_requested=True)
 
         return self._change(Q(status__in=[*UNFINISHED, "errored"]), apply)
 
@@ -91,7 +99,7 @@ class InstanceQuerySet(PrimaryQuerySet["WorkflowInstance"]):
         def apply(rows: InstanceQuerySet, now: datetime) -> int:
             rows._move_to_highest_version()
             WorkflowEvent.objects.filter(instance__in=rows).delete()
-            changed = rows._begin_again(now, state_json=None, started_at=None)
+            changed = rows._begin_again(now, state_json=None, started_at=None, **_NO_LANE)
             announce("restarted", rows)
             return changed
 
@@ -114,6 +122,7 @@ class InstanceQuerySet(PrimaryQuerySet["WorkflowInstance"]):
             return rows.filter(pk__in=list(steps)).update(
                 **_NO_OUTCOME,
                 **_DISOWNED,
+                **UNSEATED,
                 status="waiting" if pause else "active",
                 due_at=now + pause,
                 updated_at=now,
@@ -200,7 +209,9 @@ class InstanceQuerySet(PrimaryQuerySet["WorkflowInstance"]):
         WorkflowEmission.objects.filter(instance__in=self).delete()
         fresh = {"status": "active", "due_at": now, "updated_at": now, "cancel_requested": False}
         generation = F("run_generation") + 1
-        return self.update(**_NO_OUTCOME | _DISOWNED | fresh | values, run_generation=generation)
+        changed = self.update(**_NO_OUTCOME | _DISOWNED | fresh | values, run_generation=generation)
+        assign_lanes(self)
+        return changed
 
     def _retry_children(self, parent: int, steps: list[int], delay: Duration | None) -> bool:
         """Revive every failed child of these steps, or none if one is past help."""

@@ -15,6 +15,8 @@ EVENTS = "django_workflows_event"
 EMISSIONS = "django_workflows_emission"
 WAKES = "django_workflows_wake"
 LINKS = "django_workflows_childlink"
+TURNSTILES = "django_workflows_turnstile"
+RATE_MARKS = "django_workflows_ratemark"
 RUNNERS = "django_workflows_runner"
 SCHEDULES = "django_workflows_schedule"
 
