@@ -1,0 +1,145 @@
+"""Figures about many instances, each read through an index and, given a limit, in bounded time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from math import ceil, floor
+from typing import Any, NamedTuple
+
+from django.core.exceptions import EmptyResultSet
+from django.db import connections
+from django.db.models import Min, QuerySet
+from django.utils.formats import number_format
+
+from ..values.instants import to_datetime
+from .instance import WorkflowInstance
+from .status import Status
+from .tables import caller_session
+
+Instances = QuerySet[WorkflowInstance]
+
+_MOST_PERIODS = 60
+_PERIOD_SECONDS = (1, 5, 15, 30, 60, 300, 900, 1800, 3600, 10_800, 21_600, 43_200, 86_400)
+
+
+class MoreThan(int):
+    """A count that stopped at this limit."""
+
+    def __str__(self) -> str:
+        return f"{number_format(int(self), force_grouping=True)}+"
+
+
+def count_up_to(rows: QuerySet[Any], limit: int) -> int:
+    count = rows.order_by()[: limit + 1].count()
+    return MoreThan(limit) if count > limit else count
+
+
+def count_by_workflow(instances: Instances, limit: int | None = None) -> dict[str, dict[str, int]]:
+    """`{workflow name: {status: count}}`, by name, with every status present."""
+    counts: dict[str, dict[str, int]] = {}
+    for status in Status.values:
+        for name, count in _count_names(instances.filter(status=status), limit).items():
+            counts.setdefault(name, dict.fromkeys(Status.values, 0))[status] = count
+    return dict(sorted(counts.items()))
+
+
+def _count_names(instances: Instances, limit: int | None) -> dict[str, int]:
+    """Walk the index `limit` rows at a time, and leap over the rest of a name that has more."""
+    rest = names = instances.order_by("workflow_name").values("workflow_name")
+    if limit is None:
+        return dict(_tally(names.order_by(), "workflow_name"))
+    counts: dict[str, int] = {}
+    while True:
+        found = dict(_tally(rest[: limit + 1], "workflow_name"))
+        counts |= found
+        if sum(found.values()) <= limit:
+            return counts
+        *others, last = found
+        if others:
+            rest = names.filter(workflow_name__gte=last)
+        else:
+            counts[last] = MoreThan(limit)
+            rest = names.filter(workflow_name__gt=last)
+
+
+def oldest_due(instances: Instances) -> datetime | None:
+    """Since when the instance that has waited longest for a runner could have run."""
+    ready = instances.filter(status="active", runner_id=None)
+    overdue = instances.filter(status="waiting", due_at__lte=caller_session().now())
+    moments = [rows.aggregate(since=Min("due_at"))["since"] for rows in (ready, overdue)]
+    return min(filter(None, moments), default=None)
+
+
+class CommonError(NamedTuple):
+    workflow_name: str
+    error_name: str
+    instances: int
+
+
+def commonest_errors(
+    instances: Instances, counts: dict[str, dict[str, int]], limit: int = 2000
+) -> list[CommonError]:
+    """Among the newest `limit` errored instances of each workflow in `counts`, commonest first."""
+    errors = []
+    for name, by_status in counts.items():
+        if errored := by_status["errored"]:
+            rows = instances.filter(status="errored", workflow_name=name).order_by("-pk")
+            errors += [
+                CommonError(name, error, MoreThan(count) if errored > limit else count)
+                for error, count in _tally(rows.values("error_name")[:limit], "error_name")
+            ]
+    return sorted(errors, key=lambda error: -error.instances)
+
+
+@dataclass
+class Period:
+    start: datetime
+    complete: int = 0
+    errored: int = 0
+    terminated: int = 0
+
+
+class Outcomes(NamedTuple):
+    periods: list[Period]
+    width: timedelta
+    shortened: bool
+    """Too many instances ended in the span asked for, so this is only its latest part."""
+
+
+def outcomes_over_time(instances: Instances, span: timedelta, limit: int = 30_000) -> Outcomes:
+    """How the instances that ended in the last `span` did so, in periods of a round length."""
+    session = caller_session()
+    now = session.seconds_now()
+    since = now - span.total_seconds()
+    ended = instances.filter(completed_at__gte=to_datetime(since)).order_by("-completed_at")
+    seconds = session.dialect.seconds("completed_at")
+    beyond = _select(ended.values("completed_at")[limit : limit + 1], seconds)
+    if beyond:
+        since = min(beyond[0][0], now)
+    fitting = (each for each in _PERIOD_SECONDS if each * _MOST_PERIODS >= now - since)
+    width = next(fitting, _PERIOD_SECONDS[-1])
+    last = floor(now / width)
+    first = min(ceil(since / width), last)
+    periods = {n: Period(to_datetime(n * width)) for n in range(first, last + 1)}
+    rows = ended.filter(completed_at__gte=periods[first].start).values("completed_at", "status")
+    for number, status, count in _tally(rows[:limit], f"floor(({seconds}) / {width})", "status"):
+        if period := periods.get(int(number)):
+            setattr(period, status, count)
+    return Outcomes(list(periods.values()), timedelta(seconds=width), bool(beyond))
+
+
+def _tally(rows: QuerySet[Any, Any], *expressions: str) -> list[Any]:
+    """Group and count, which the ORM cannot do to a slice."""
+    columns = ", ".join(expressions)
+    return _select(rows, f"{columns}, count(*)", f"GROUP BY {columns} ORDER BY {columns}")
+
+
+def _select(rows: QuerySet[Any, Any], columns: str, clauses: str = "") -> list[Any]:
+    try:
+        query, parameters = rows.query.get_compiler(rows.db).as_sql()
+    except EmptyResultSet:
+        return []
+    with connections[rows.db].cursor() as cursor:
+        cursor.execute(f"SELECT {columns} FROM ({query}) AS sample {clauses}", parameters)
+        return list(cursor.fetchall())
