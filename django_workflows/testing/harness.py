@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import Context
 from math import inf
 from typing import Any, Self
@@ -24,11 +25,13 @@ from ..models.status import UNFINISHED
 from ..registry import registry
 from ..store.children import report_ended_children
 from ..store.claiming import claim_ready
+from ..store.scheduling import Timetable
 from ..store.upkeep import tidy
 from ..store.waking import wake
 from ..values.durations import Duration, parse_duration
 from ..values.instants import to_datetime
 from ..values.twins import async_twin
+from .guard import forbid_queries_outside_steps
 from .host import HarnessHost
 
 _RUNNER_ID = -1
@@ -38,9 +41,17 @@ _UNSET: Any = object()
 
 
 class Harness:
-    """Use it as a context manager. With `replay`, a new passage starts after every step."""
+    """Use it as a context manager. With `replay`, a new passage starts after every step.
 
-    def __init__(self, replay: bool = False) -> None:
+    A query in a workflow's body, outside any step, fails the test, unless `allow_queries`.
+    """
+
+    def __init__(self, replay: bool = False, *, allow_queries: bool = False) -> None:
+        self._guard: Callable[[Claim], AbstractContextManager[object]] = (
+            nullcontext if allow_queries else forbid_queries_outside_steps
+        )
+        self._timetable: Timetable | None = None
+        self._next_slot = inf
         self._host = HarnessHost(replay, self._may_skip_to)
         self._loop: WorkflowLoop | None = None
         self._outer: clock.Simulation | None = None
@@ -76,6 +87,15 @@ class Harness:
             return result
 
         self._host.mocks[name] = stand_in
+
+    def enable_schedules(self, *names: str) -> None:
+        """Have these schedules, or all of them, fire from now on as time passes."""
+        if unknown := [name for name in names if name not in registry.schedules]:
+            known = ", ".join(registry.schedules) or "none"
+            raise WorkflowUsageError(f"There is no schedule {unknown[0]!r}. Defined: {known}.")
+        chosen = [registry.schedules[name] for name in names or registry.schedules]
+        self._timetable = Timetable(chosen, lambda: None)
+        self.run_until_idle()
 
     def run_until_idle(self) -> None:
         """Run everything that can run without time passing."""
@@ -122,16 +142,22 @@ class Harness:
     def _run_due(self) -> float | None:
         """Run passages until none is due. Gives the next deadline."""
         session = self._host.session
+        if self._timetable is not None:
+            self._next_slot = self.now() + self._timetable.fire_due(session)
         for _ in range(_MAX_PASSAGES):
             woken = wake(session, _RUNNER_ID)
             if woken.children_ended:
                 report_ended_children(session)
             claims = claim_ready(session, _RUNNER_ID, registry.all(), 1)
             for claim in claims:
-                self._run_passage(claim)
+                with self._guard(claim):
+                    self._run_passage(claim)
             if not (claims or woken.instances or woken.children_ended):
                 self._next_deadline = woken.next_deadline
-                return woken.next_deadline
+                # Schedules never run out, so alone they keep no endless `result()` going.
+                if self._next_slot <= (woken.next_deadline or self._horizon) < inf:
+                    self._next_deadline = self._next_slot
+                return self._next_deadline
         raise WorkflowUsageError(
             f"The workflows are still busy after {_MAX_PASSAGES:,} passages. A loop that never "
             "ends needs a sleep or a wait in it."
@@ -140,7 +166,8 @@ class Harness:
     def _may_skip_to(self, claim: Claim, deadline: float) -> bool:
         sooner = Q(status="active") | Q(status="waiting", due_at__lte=to_datetime(deadline))
         others = WorkflowInstance.objects.filter(sooner).exclude(pk=claim.pk)
-        return deadline <= self._horizon < inf and not (others.exists() or Wake.objects.exists())
+        in_reach = deadline <= self._horizon < inf and deadline < self._next_slot
+        return in_reach and not (others.exists() or Wake.objects.exists())
 
     def _run_passage(self, claim: Claim) -> None:
         host = self._host
