@@ -19,6 +19,9 @@ _TUNING = (
     "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; "
     "SET plan_cache_mode = force_generic_plan; SET statement_timeout = 0; SET lock_timeout = 0; "
     "SET default_transaction_isolation = 'read committed'; "
+    # The default compression would take longer than all else in a commit of large results.
+    "SELECT set_config(name, 'lz4', false) FROM pg_settings "
+    "WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals); "
     # Were this process to freeze, other runners' heartbeats might be waiting for its locks.
     "SET idle_in_transaction_session_timeout = {milliseconds:.0f}"
 )
@@ -84,23 +87,21 @@ class PrivateSession(Session):
             cursor = self._raw_cursor
             if cursor is None or cursor.connection is not self.connection.connection:
                 cursor = self._raw_cursor = self._open_cursor()
-            cursor.execute(query, parameters, prepare=self._is_direct)
+            cursor.execute(query, parameters)
             return cursor.fetchall() if cursor.rownumber is not None else []
 
     def _open_cursor(self) -> Any:
-        from psycopg import Cursor
-
-        from .preparing import allow_preparing
+        from .preparing import PreparingCursor, allow_preparing
 
         self.connection.ensure_connection()
         raw = self.connection.connection
-        cursor = Cursor(raw)
+        cursor = PreparingCursor(raw)
         # Behind a pooler, sessions are shared: nothing may be set, prepared or listened to.
-        self._is_direct = allow_preparing(raw)
+        cursor.prepare = self._is_direct = allow_preparing(raw)
         if self._is_direct:
             milliseconds = min(settings().RUNNER_TIMEOUT.total_seconds(), 3600) * 1000
-            cursor.execute(_TUNING.format(milliseconds=milliseconds), prepare=False)
+            raw.execute(_TUNING.format(milliseconds=milliseconds), prepare=False)
             if on_notify := self._on_notify:
                 raw.add_notify_handler(lambda notification: on_notify())
-                cursor.execute(f"LISTEN {CHANNEL}", prepare=False)
+                raw.execute(f"LISTEN {CHANNEL}", prepare=False)
         return cursor

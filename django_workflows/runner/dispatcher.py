@@ -40,13 +40,14 @@ class Dispatcher:
         self._on_idle = on_idle
         self.runner_id = 0
         self.passages = Passages(host, self._passage_ended)
-        self.session = PrivateSession(host.alias, on_notify=self.look_soon)
+        self.session = PrivateSession(host.alias, on_notify=self._hear_during_query)
         self.alarm = Alarm()
         self.accepting = True
         self._definitions = definitions
         kinds = {each.is_async for each in definitions}
         self._kinds = {kind: [d for d in definitions if d.is_async == kind] for kind in kinds}
         self._maybe_ready = set(kinds)
+        self._last_kind = False
         self._suspect: Claim | None = None
         self._look_at = self._review_at = self._news_at = self._looked_at = 0.0
         self._notified = False
@@ -55,6 +56,11 @@ class Dispatcher:
     def look_soon(self) -> None:
         self._notified = True
         self.alarm.ring()
+
+    def _hear_during_query(self) -> None:
+        """Most often this query is the one that the notification set off."""
+        self._news_at = monotonic()
+        self._plan_look(self._news_at + _SHORTEST_POLL)
 
     def turn(self) -> None:
         """Do what is due, then sleep until something more may be."""
@@ -112,13 +118,15 @@ class Dispatcher:
         self._look_at = min(self._look_at, at)
 
     def _claim(self) -> None:
-        for is_async in tuple(self._maybe_ready):
-            if room := self.passages.room(is_async):
+        for is_async in (self._last_kind, not self._last_kind):
+            if is_async in self._maybe_ready and (room := self.passages.room(is_async)):
                 self._maybe_ready.discard(is_async)
                 claims = claim_ready(self.session, self.runner_id, self._kinds[is_async], room)
                 if len(claims) == room:
                     self._maybe_ready.add(is_async)
-                self._start(claims)
+                if claims:
+                    self._last_kind = is_async
+                    self._start(claims)
 
     def _start(self, claims: list[Claim], *, keep: bool = False) -> None:
         self.passages.start(claims, keep=keep)

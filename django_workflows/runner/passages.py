@@ -55,15 +55,17 @@ class Passages:
 
     def start(self, claims: Sequence[Claim], *, keep: bool = False) -> None:
         """With `keep`, they take the next free thread, however long that is in coming."""
-        now = inf if keep else monotonic()
+        now, workers = monotonic(), self.host.workers
         for claim in claims:
             self.host.claims.add(claim)
             if claim.definition.is_async:
                 self._async.add(claim)
             else:
                 self._plain.add(claim)
-                self._queued[claim] = now
-                self.host.workers.run(partial(self._run_plain, claim), first=keep)
+                # Only those claimed ahead go back, or busy async workflows could starve them all.
+                is_ahead = not keep and len(self._plain) > workers.size
+                self._queued[claim] = now if is_ahead else inf
+                workers.run(partial(self._run_plain, claim), first=keep)
         if tasks := [claim for claim in claims if claim.definition.is_async]:
             self._loop.call_soon_threadsafe(self._start_tasks, tasks)
 
