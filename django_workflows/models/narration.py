@@ -18,6 +18,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from ..engine.keys import parse_key
+from ..registry import HOLDS_SLOT
 from ..values.durations import format_duration
 from ..values.instants import as_aware, to_datetime
 from .history import WorkflowStep
@@ -60,7 +61,7 @@ class Narrator:
     def __init__(self, instances: Iterable[WorkflowInstance]) -> None:
         instances = list(instances)
         self.now = caller_session().now()
-        self.runners = {runner.pk: runner for runner in WorkflowRunner.objects.alive()}
+        self.runners = {runner.pk: runner for runner in WorkflowRunner.objects.alive(self.now)}
         self._waits = _foremost_waits([each.pk for each in instances if not each.is_finished])
         self._failures = _failed_steps(instances)
 
@@ -75,7 +76,7 @@ class Narrator:
             return self._ending(instance)
         if instance.status == "paused":
             step, _others = self._waits.get(instance.pk, (None, 0))
-            return Narration(_("Paused: no step starts until it is resumed."), step and step.key)
+            return Narration(_("Paused: no step starts until it is resumed."), step.key if step else None)
         doing, key = self._doing(instance)
         if instance.cancel_requested:
             doing = _("%(doing)s, while being cancelled") % {"doing": doing}
@@ -112,7 +113,10 @@ class Narrator:
             return _among(self._running(callbacks[-1]), len(callbacks) - 1), callbacks[-1].key
         if instance.status == "active" and instance.runner_id not in self.runners:
             waited = _span(instance.due_at or instance.updated_at, self.now)
-            return _("Ready to run for %(duration)s") % {"duration": waited}, step and step.key
+            text = _("Ready to run for %(duration)s")
+            if instance.admission not in (None, HOLDS_SLOT):
+                text = _("Queued for %(duration)s under its workflow's limits")
+            return text % {"duration": waited}, step.key if step else None
         if step:
             return _among(self._waiting(step), others), step.key
         if instance.status == "active":

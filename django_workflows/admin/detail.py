@@ -1,0 +1,119 @@
+"""Everything on an instance's page."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from django.db.models import Model
+from django.http import HttpRequest
+from django.utils.translation import gettext as _
+
+from ..engine.keys import parse_key
+from ..models import WorkflowInstance
+from ..models.narration import Narrator
+from .paging import Excerpt, query_with
+from .stored import VALUE_COLUMNS, Shown, show, with_previews
+from .timeline import Row, Timeline, add_running
+
+if TYPE_CHECKING:
+    from .console import ConsoleAdmin
+
+STEPS_SHOWN = 100
+_OTHERS_SHOWN = 20
+
+
+def describe(
+    admin: ConsoleAdmin, request: HttpRequest, instance: WorkflowInstance
+) -> dict[str, Any]:
+    """The instance was read first, so if it has ended, all that is read here is final."""
+    return _Detail(admin, request, instance).context()
+
+
+class _Detail:
+    def __init__(
+        self, admin: ConsoleAdmin, request: HttpRequest, instance: WorkflowInstance
+    ) -> None:
+        self.admin = admin
+        self.request = request
+        self.instance = instance
+        self.scope = admin.get_queryset(request)
+        self.children = Excerpt(
+            request, "children", self.scope.filter(parent=instance.pk), "id", _OTHERS_SHOWN
+        )
+        self.narrator = Narrator([instance, *self.children.rows])
+        self.values_url = admin.url("value", instance.pk, "kind", 0).removesuffix("kind/0/")
+
+    def context(self) -> dict[str, Any]:
+        admin, request, instance = self.admin, self.request, self.instance
+        only_open = request.GET.get("only") == "open"
+        history = with_previews(instance.steps.all(), "result_json")
+        history = history.exclude(status__in=["completed", "abandoned"]) if only_open else history
+        steps = Excerpt(request, "steps", history, "number", STEPS_SHOWN)
+        events = self._with_payloads("events")
+        emissions = self._with_payloads("emissions")
+        for emission in emissions.rows:
+            emission.step_name = parse_key(emission.step_key).name
+        return {
+            "title": str(instance),
+            "original": instance,
+            "instance": instance,
+            "narration": self.narrator.narrate(instance),
+            "buttons": admin.buttons(request, instance),
+            "log_url": admin.url("history", instance.pk),
+            "list_url": admin.url("changelist"),
+            "runner": self.narrator.runners.get(instance.runner_id or 0),
+            "parent": self._parent(),
+            "values": self._values(),
+            "steps": steps,
+            "only_open": only_open,
+            "other_steps_url": query_with(request, only=None if only_open else "open", steps=None),
+            "timeline": Timeline(instance, self._rows(steps), events.rows, self.narrator.now),
+            "events": events,
+            "pending": instance.events.filter(consumed_by=None).count() if events.rows else 0,
+            "emissions": emissions,
+            "children": self.children,
+            "child_rows": [
+                (child, admin.url("change", child.pk), self.narrator.narrate(child))
+                for child in self.children.rows
+                if admin.has_view_permission(request, child)
+            ],
+        }
+
+    def _show(self, row: Model, column: str, kind: str) -> Shown | None:
+        return show(row, column, f"{self.values_url}{kind}/{row.pk}/")
+
+    def _values(self) -> list[tuple[str, str, Shown]]:
+        rows = with_previews(WorkflowInstance.objects.only("pk"), *VALUE_COLUMNS)
+        labels = {"output": _("Output"), "state": _("State"), "params": _("Params")}
+        return [
+            (kind, label, shown)
+            for row in rows.filter(pk=self.instance.pk)
+            for kind, label in labels.items()
+            if (shown := self._show(row, f"{kind}_json", kind))
+        ]
+
+    def _with_payloads(self, kind: str) -> Excerpt:
+        rows = with_previews(getattr(self.instance, kind).all(), "payload_json")
+        excerpt = Excerpt(self.request, kind, rows, "id", _OTHERS_SHOWN)
+        for row in excerpt.rows:
+            row.shown = self._show(row, "payload_json", kind)
+        return excerpt
+
+    def _rows(self, steps: Excerpt) -> list[Row]:
+        rows = [
+            Row(step.key, step, result=self._show(step, "result_json", "steps"))
+            for step in steps.rows
+        ]
+        callbacks = self.narrator.callbacks(self.instance)[:STEPS_SHOWN]
+        is_latest = steps.last == steps.total
+        keys = {callback.key for callback in callbacks if is_latest}
+        recorded = self.instance.steps.filter(key__in=keys).values_list("key", flat=True)
+        add_running(rows, callbacks, keys - set(recorded))
+        return rows
+
+    def _parent(self) -> tuple[WorkflowInstance, str] | None:
+        pk = self.instance.parent_id
+        parent = self.scope.filter(pk=pk).first() if pk else None
+        if parent is None or not self.admin.has_view_permission(self.request, parent):
+            return None
+        return parent, self.admin.url("change", pk)
