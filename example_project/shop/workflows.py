@@ -1,3 +1,4 @@
+import time
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -20,6 +21,7 @@ APPROVAL = "order.approved"
 REJECTION = "order.rejected"
 PROVIDER_RETRIES = Retries(8, "1 s", backoff="exponential", max_delay="1 min")
 BATCH_SIZE = 10
+AISLES = ["beans", "teas", "mugs", "filters", "grinders", "machines", "spares", "gifts"]
 
 
 @dataclass
@@ -93,6 +95,15 @@ def import_catalogue(event: Trigger[list[CatalogueRow]], step: Steps) -> int:
     return sum(counts)
 
 
+@workflow("take-stock")
+def take_stock(event: Trigger[None], step: Steps) -> int:
+    """Slow work, to watch as it runs."""
+    shelves: list[int] = step.map(
+        "aisles", lambda aisle: step.do(f"count {aisle}", count_shelves, aisle), AISLES, limit=3
+    )
+    return sum(shelves)
+
+
 def reserve_stock(order: OrderParams) -> OrderParams:
     current_tx().on_terminal_error(set_status, order, Order.Status.OUT_OF_STOCK)
     for line in _unshipped(order):
@@ -158,6 +169,14 @@ def import_batch(rows: list[CatalogueRow]) -> int:
         tx.mutate(Product.objects.update_or_create, name=row.name, defaults=values)
         tx.emit({"product": row.name, "done": done, "of": len(rows)})
     return len(rows)
+
+
+def count_shelves(aisle: str) -> int:
+    shelves = len(aisle)
+    for shelf in range(1, shelves + 1):
+        time.sleep(0.6)
+        current_tx().emit({"shelf": shelf, "of": shelves})
+    return shelves
 
 
 def record_payment(order: OrderParams, reference: str, amount: Decimal) -> None:

@@ -13,16 +13,19 @@ from django.contrib.auth.models import User
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
 from django.db import connection
 
-from shop.samples import place_sample_orders
+from shop.samples import keep_busy, place_sample_orders
 
 HOST = "127.0.0.1"
 USERNAME = "demo"
+SECONDS_BETWEEN_ORDERS = 4
 BANNER = """
-  Admin:     http://{address}/admin/
+  Admin:     http://{address}/admin/django_workflows/workflowinstance/overview/
   Username:  {username}
   Password:  {password}
 
-  Approve the waiting orders under Shop > Orders. Ctrl-C stops the site and the runner.
+  New orders keep arriving. Open a waiting one and send it its event, or give the grinder some
+  stock under Shop > Products and retry the order that failed for want of it.
+  Ctrl-C stops the site and the runner.
 """
 
 
@@ -50,10 +53,16 @@ class Command(BaseCommand):
             watch(runner, site, until=lambda: is_listening(port))
             self.stdout.write(BANNER.format(address=address, username=USERNAME, password=password))
             self.stdout.flush()
-            watch(runner, site)
+            for _ in keep_busy():
+                watch(runner, site, until=after(SECONDS_BETWEEN_ORDERS))
 
 
-def watch(*processes: subprocess.Popen[bytes], until: Callable[[], bool] = lambda: False) -> None:
+def after(seconds: float) -> Callable[[], bool]:
+    deadline = time.monotonic() + seconds
+    return lambda: time.monotonic() >= deadline
+
+
+def watch(*processes: subprocess.Popen[bytes], until: Callable[[], bool]) -> None:
     while not until():
         if any(process.poll() is not None for process in processes):
             raise CommandError("The site or the runner stopped; its output is above.")
