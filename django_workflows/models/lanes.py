@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from django.db.models import Case, F, Value, When
+from django.db.models import Case, F, TextField, Value, When
 
 from ..engine.log import logger
 from ..errors import WorkflowError
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from .steering import InstanceQuerySet
 
 UNSEATED = {
-    "admission": Case(When(admission=HOLDS_SLOT, then=Value(NEEDS_SLOT)), default=F("admission"))
+    "admission": Case(
+        When(admission=HOLDS_SLOT, then=Value(NEEDS_SLOT, TextField())), default=F("admission")
+    )
 }
 """For an instance that is revived: another may have had its slot since it ended."""
 
