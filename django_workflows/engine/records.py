@@ -91,6 +91,10 @@ class Claim:
     wakes: int
     """Goes up whenever something that a wait may want has arrived."""
     cancel_requested: bool
+    traceparent: str | None = None
+    due_at: float | None = None
+    admission: str | None = None
+    """What its limits asked of it, and will ask again if it is handed back without running."""
     history: dict[str, Record] = field(default_factory=dict)
     state_json: str | None = None
     """Loaded only for a workflow that resumes from its state."""

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from argparse import ArgumentTypeError
 from datetime import timedelta
+from difflib import get_close_matches
+
+from django.core.management.base import CommandError
 
 from ..errors import InvalidDuration
+from ..models import WorkflowInstance
+from ..registry import registry
 from ..values.durations import parse_duration
 
 
@@ -14,6 +19,22 @@ def duration(text: str) -> timedelta:
         return parse_duration(text)
     except InvalidDuration as error:
         raise ArgumentTypeError(str(error)) from None
+
+
+def lowered(text: str) -> str:
+    return text.strip().lower()
+
+
+def workflow_name(text: str) -> str:
+    """A name that is registered, or that stored instances have."""
+    name = text.strip()
+    if name in registry.versions:
+        return name
+    if name.isprintable() and WorkflowInstance.objects.filter(workflow_name=name).exists():
+        return name
+    close = get_close_matches(name.lower(), registry.versions, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else "`workflows stats` lists the names."
+    raise CommandError(f"There is no workflow named {name!r}. {hint}")
 
 
 def positive(text: str) -> int:

@@ -11,8 +11,10 @@ from ..conf import settings
 from ..db.private import PrivateSession
 from ..db.session import Session
 from ..registry import Definition, registry
+from ..store.relaning import LaneKeeper
 from ..store.scheduling import Timetable
 from ..store.upkeep import tidy
+from .retention import Retention
 
 Chore: TypeAlias = Callable[[Session], float]
 """Does its work, and gives the seconds until it should run again."""
@@ -28,6 +30,11 @@ class Chores:
         chores: list[Chore] = [tidy]
         if registry.schedules:
             chores.append(partial(_fire, Timetable(registry.schedules.values(), on_work)))
+        if any(each.is_limited for each in definitions):
+            chores.append(LaneKeeper(definitions, on_work))
+        self.retention = Retention()
+        if self.retention.policies:
+            chores.append(self.retention)
         self._due_at = dict.fromkeys(chores, 0.0)
 
     def seconds_to_next(self) -> float:

@@ -15,6 +15,7 @@ from ..models.runner import QUARANTINE
 from ..registry import Definition
 from ..store.children import report_ended_children
 from ..store.claiming import claim_ready
+from ..store.limits import Gatekeeper
 from ..store.rescue import release
 from ..store.waking import wake
 from .alarm import Alarm
@@ -45,7 +46,10 @@ class Dispatcher:
         self.accepting = True
         self._definitions = definitions
         kinds = {each.is_async for each in definitions}
-        self._kinds = {kind: [d for d in definitions if d.is_async == kind] for kind in kinds}
+        self._kinds = {
+            kind: Gatekeeper([d for d in definitions if d.is_async == kind], margin=True)
+            for kind in kinds
+        }
         self._maybe_ready = set(kinds)
         self._last_kind = False
         self._suspect: Claim | None = None
@@ -74,7 +78,8 @@ class Dispatcher:
             self._claim()
         if self._on_idle and quiet and was_empty and ends == self._ends and not self.host.claims:
             self._review()
-            if not self.host.claims:
+            held_back = min(map(self._next_admission, self._kinds.values()), default=inf) < inf
+            if not (self.host.claims or held_back):
                 self._on_idle()
         wake_at = min(self._look_at, self.passages.hand_back_queued() or inf)
         if self.host.claims:
@@ -121,12 +126,22 @@ class Dispatcher:
         for is_async in (self._last_kind, not self._last_kind):
             if is_async in self._maybe_ready and (room := self.passages.room(is_async)):
                 self._maybe_ready.discard(is_async)
-                claims = claim_ready(self.session, self.runner_id, self._kinds[is_async], room)
+                claims = self._kinds[is_async].claim(self.session, self.runner_id, room)
                 if len(claims) == room:
                     self._maybe_ready.add(is_async)
                 if claims:
                     self._last_kind = is_async
                     self._start(claims)
+                self._plan_look(self._next_admission(self._kinds[is_async]))
+
+    def _next_admission(self, keeper: Gatekeeper) -> float:
+        """When instances that limits hold back may get their turn."""
+        now = monotonic()
+        if keeper.has_more:
+            return now + _SHORTEST_POLL
+        # A slot that another runner frees makes no notification.
+        soon = now + _UNNOTIFIED_POLL if keeper.is_crowded else inf
+        return min(soon, now + keeper.opens_at - self.host.now())
 
     def _start(self, claims: list[Claim], *, keep: bool = False) -> None:
         self.passages.start(claims, keep=keep)
@@ -178,6 +193,9 @@ class Dispatcher:
         claim = change.claim
         if claim is self._suspect:
             self._review_at = 0.0
+        if claim.definition.is_limited:
+            self._kinds[claim.definition.is_async].note_freed_slot()
+            self._plan_look(self._looked_at + _SHORTEST_POLL)
         # Its end may have made work: for its parent, for a hook, or for itself.
         self._plan_look(self._looked_at + (_BUSY_POLL if self.host.claims else 0))
         self.alarm.ring()

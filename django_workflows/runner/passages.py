@@ -79,7 +79,7 @@ class Passages:
                 return since + _LONGEST_QUEUE_SECONDS
             if self._queued.pop(claim, None) is not None:
                 self._plain.discard(claim)
-                change = Change(claim, update={"release": True})
+                change = Change(claim, update={"release": True, "admission": claim.admission})
                 change.done = partial(self._forget, change)
                 self.host.send(change)
         return None

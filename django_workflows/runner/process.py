@@ -38,7 +38,7 @@ class Runner:
         self.options = options
         self.lines = Lines(database_alias())
         self.host = host = RunnerHost(database_alias(), options.concurrency)
-        self.dispatcher = Dispatcher(host, definitions, self.stop if options.burst else None)
+        self.dispatcher = Dispatcher(host, definitions, self._end_burst if options.burst else None)
         look_soon = self.dispatcher.look_soon
         self.heartbeat = Heartbeat(
             host, self.dispatcher.passages, definitions, self.lines, look_soon
@@ -55,6 +55,10 @@ class Runner:
         self._hurrying |= hurry
         self.dispatcher.accepting = False
         self._alarm.ring()
+
+    def _end_burst(self) -> None:
+        if not self.chores.retention.is_behind:
+            self.stop()
 
     def run(self) -> None:
         if self.heartbeat.session.is_sqlite:

@@ -55,16 +55,16 @@ def to_claims(
     if not rows:
         return []
     by_name = {(each.name, each.version): each for each in definitions}
-    claims = [Claim(by_name[row[2], row[3]], *row[4:]) for row in sorted(rows)]
+    claims = [Claim(by_name[row[2], row[3]], *row[4:], row[1]) for row in sorted(rows)]
     load_histories(session, [claim for claim in claims if claim.token > 1])
     return claims
 
 
-def claimed_columns(sql: Dialect) -> str:
+def claimed_columns(sql: Dialect, token: str = "token") -> str:
     return f"""
         -priority, {sql.seconds("due_at")}, workflow_name, version,
-        id, token, instance_id, run_generation, params_json, {sql.seconds("created_at")},
-        {sql.seconds("scheduled_for")}, crashes, wakes, cancel_requested
+        id, {token}, instance_id, run_generation, params_json, {sql.seconds("created_at")},
+        {sql.seconds("scheduled_for")}, crashes, wakes, cancel_requested, traceparent
     """
 
 

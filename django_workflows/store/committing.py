@@ -48,6 +48,7 @@ _UPDATE: Columns = {
     "due_at": "float8",
     "state_json": "text",
     "progressed": "boolean",
+    "admission": "text",
     **dict.fromkeys(_OUTCOME, "text"),
 }
 _CONSUMED: Columns = {"instance_id": "bigint", "consumed_by": "text"}
@@ -190,6 +191,7 @@ def _update_instances(sql: Dialect) -> str:
         "completed_at": f"CASE WHEN {ends} THEN {sql.now} ELSE t.completed_at END",
         **{name: f"CASE WHEN {ends} THEN r.{name} ELSE t.{name} END" for name in _OUTCOME},
         "state_json": "COALESCE(r.state_json, t.state_json)",
+        "admission": "COALESCE(r.admission, t.admission)",
         "crashes": f"CASE WHEN r.progressed OR {applies} THEN 0 ELSE t.crashes END",
         "runner_id": "CASE WHEN r.release THEN NULL ELSE t.runner_id END",
         "token": "CASE WHEN r.release THEN t.token + 1 ELSE t.token END",

@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.db.models import Exists, OuterRef, Q
 
 from ..db.session import Session
-from ..models import Wake, WorkflowEmission, WorkflowInstance, WorkflowStep
+from ..models import RateMark, Wake, WorkflowEmission, WorkflowInstance, WorkflowStep
 
 EMISSIONS_KEPT = timedelta(minutes=1)
 
@@ -27,7 +27,8 @@ def tidy(session: Session) -> float:
     orphans = Wake.objects.exclude(kind=Wake.Kind.ENDED).exclude(
         Exists(WorkflowInstance.objects.filter(pk=OuterRef("instance_pk")))
     )
-    if orphans.exists():
-        with session.atomic():
-            orphans.delete()
+    for useless in (orphans, RateMark.objects.filter(expires_at__lt=cutoff)):
+        if useless.exists():
+            with session.atomic():
+                useless.delete()
     return EMISSIONS_KEPT.total_seconds() / 4

@@ -20,11 +20,11 @@ from ..engine.records import Change, Claim
 from ..engine.tasks import TaskDriver
 from ..engine.threads import ThreadDriver, run_to_end
 from ..errors import WorkflowUsageError
-from ..models import Wake, WorkflowInstance
+from ..models import RateMark, Wake, WorkflowInstance
 from ..models.status import UNFINISHED
 from ..registry import registry
 from ..store.children import report_ended_children
-from ..store.claiming import claim_ready
+from ..store.limits import Gatekeeper
 from ..store.scheduling import Timetable
 from ..store.upkeep import tidy
 from ..store.waking import wake
@@ -120,7 +120,9 @@ class Harness:
             raise WorkflowUsageError("Use the harness in a `with` block: `with Harness() as h:`.")
         host = self._host
         host.adopt_thread()
-        if not WorkflowInstance.objects.filter(status="waiting", due_at__isnull=False).exists():
+        timed = WorkflowInstance.objects.filter(status="waiting", due_at__isnull=False)
+        rated = RateMark.objects.filter(expires_at__gt=to_datetime(host.time))
+        if not (timed.exists() or rated.exists()):
             # With no timer to disturb, keep up with timezone.now(), which tests build dates from.
             host.time = max(host.time, round(time.time() + self._skipped, 6))
         started = host.time
@@ -144,18 +146,20 @@ class Harness:
         session = self._host.session
         if self._timetable is not None:
             self._next_slot = self.now() + self._timetable.fire_due(session)
+        keeper = Gatekeeper(registry.all())
         for _ in range(_MAX_PASSAGES):
             woken = wake(session, _RUNNER_ID)
             if woken.children_ended:
                 report_ended_children(session)
-            claims = claim_ready(session, _RUNNER_ID, registry.all(), 1)
+            claims = keeper.claim(session, _RUNNER_ID, 1)
             for claim in claims:
                 with self._guard(claim):
                     self._run_passage(claim)
-            if not (claims or woken.instances or woken.children_ended):
-                self._next_deadline = woken.next_deadline
+            if not (claims or woken.instances or woken.children_ended or keeper.has_more):
+                deadline = min(woken.next_deadline or inf, keeper.opens_at)
+                self._next_deadline = None if deadline == inf else deadline
                 # Schedules never run out, so alone they keep no endless `result()` going.
-                if self._next_slot <= (woken.next_deadline or self._horizon) < inf:
+                if self._next_slot <= (self._next_deadline or self._horizon) < inf:
                     self._next_deadline = self._next_slot
                 return self._next_deadline
         raise WorkflowUsageError(

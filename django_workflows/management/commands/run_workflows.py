@@ -13,7 +13,7 @@ from django.db import DatabaseError, connections
 from django.utils import autoreload
 
 from ...models.tables import caller_session
-from ...registry import registry
+from ...registry import Definition, registry
 from ...runner.console import set_up_logging
 from ...runner.process import Options, Runner
 from ...runner.supervisor import SUPERVISED, Supervisor
@@ -27,6 +27,7 @@ class Command(BaseCommand):
         add = parser.add_argument
         add("--concurrency", type=positive, default=16, help="Threads for plain code (16).")
         add("--processes", type=positive, default=1, help="Runner processes to supervise (1).")
+        add("--queue", action="append", metavar="NAME", help="Run only this queue. Repeatable.")
         add("--burst", action="store_true", help="Exit once nothing is due or running.")
         add(
             "--shutdown-grace",
@@ -48,17 +49,18 @@ class Command(BaseCommand):
         grace = options["shutdown_grace"]
         grace = (duration(grace) if isinstance(grace, str) else grace).total_seconds()
         runner_options = Options(options["concurrency"], options["burst"], grace)
+        definitions = _in_queues(options["queue"])
         connections.close_all()
 
         if options["reload"]:
             if not settings.DEBUG or options["processes"] > 1 or options["burst"]:
                 raise CommandError("--reload needs DEBUG, one process and no --burst.")
-            autoreload.run_with_reloader(lambda: Runner(registry.all(), runner_options).run())
+            autoreload.run_with_reloader(lambda: Runner(definitions, runner_options).run())
         elif options["processes"] > 1 and SUPERVISED not in os.environ:
             command = autoreload.get_child_arguments()
             self._run(Supervisor(command, options["processes"], grace, options["burst"]))
         else:
-            self._run(Runner(registry.all(), runner_options))
+            self._run(Runner(definitions, runner_options))
 
     def _run(self, service: Runner | Supervisor) -> None:
         interrupts = 0
@@ -84,3 +86,17 @@ class Command(BaseCommand):
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+def _in_queues(queues: list[str] | str | None) -> list[Definition]:
+    if not queues:
+        return registry.all()
+    wanted = {queues} if isinstance(queues, str) else set(queues)
+    known = {each.queue for each in registry.all()}
+    if unknown := wanted - known:
+        raise CommandError(
+            f"No workflow is in the queue {min(unknown)!r}. The queues are: "
+            f"{', '.join(sorted(known))}. Repeat --queue to name several."
+        )
+    # Any runner's work may call for a hook.
+    return [each for each in registry.all() if each.queue in wanted or each.hook]
