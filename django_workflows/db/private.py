@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
+from time import monotonic
 from typing import Any
 
 from django.db import Error, connections
@@ -25,6 +26,8 @@ _TUNING = (
     # Were this process to freeze, other runners' heartbeats might be waiting for its locks.
     "SET idle_in_transaction_session_timeout = {milliseconds:.0f}"
 )
+_REPLAN_SECONDS = 1.0
+"""Plans are made anew after this much time in queries, which bounds what a stale one can cost."""
 NETWORK = {
     "connect_timeout": 10,
     "keepalives_idle": 5,
@@ -51,6 +54,7 @@ class PrivateSession(Session):
         self._on_notify = on_notify
         self._raw_cursor: Any = None
         self._is_direct = False
+        self._seconds_spent = 0.0
 
     def adopt_thread(self) -> None:
         """Have the ORM use this connection on the calling thread."""
@@ -87,7 +91,12 @@ class PrivateSession(Session):
             cursor = self._raw_cursor
             if cursor is None or cursor.connection is not self.connection.connection:
                 cursor = self._raw_cursor = self._open_cursor()
+            if self._seconds_spent > _REPLAN_SECONDS and self._is_direct:
+                self._seconds_spent = 0.0
+                cursor.connection.execute("DISCARD PLANS")
+            started = monotonic()
             cursor.execute(query, parameters)
+            self._seconds_spent += monotonic() - started
             return cursor.fetchall() if cursor.rownumber is not None else []
 
     def _open_cursor(self) -> Any:

@@ -1,10 +1,8 @@
 import datetime
-
 import django.db.models.deletion
 import django.db.models.expressions
-from django.db import migrations, models
-
 import django_workflows.db.fields
+from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
@@ -529,7 +527,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="workflowinstance",
-            index=models.Index(fields=["status", "workflow_name", "id"], name="workflows_listing"),
+            index=models.Index(
+                condition=models.Q(("status__isnull", False)),
+                fields=["status", "workflow_name", "id"],
+                name="workflows_listing",
+            ),
         ),
         migrations.AddIndex(
             model_name="workflowinstance",

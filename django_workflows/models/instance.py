@@ -105,7 +105,13 @@ class WorkflowInstance(models.Model):
             models.Index(
                 fields=["runner_id"], condition=Q(runner_id__isnull=False), name="workflows_owned"
             ),
-            models.Index(fields=["status", "workflow_name", "id"], name="workflows_listing"),
+            # The condition always holds. It hides the index from queries without a status, whose
+            # plans, made while the table is small, would otherwise read all of it.
+            models.Index(
+                fields=["status", "workflow_name", "id"],
+                condition=Q(status__isnull=False),
+                name="workflows_listing",
+            ),
             models.Index(
                 fields=["completed_at"],
                 condition=Q(completed_at__isnull=False),

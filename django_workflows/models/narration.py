@@ -76,7 +76,9 @@ class Narrator:
             return self._ending(instance)
         if instance.status == "paused":
             step, _others = self._waits.get(instance.pk, (None, 0))
-            return Narration(_("Paused: no step starts until it is resumed."), step.key if step else None)
+            return Narration(
+                _("Paused: no step starts until it is resumed."), step.key if step else None
+            )
         doing, key = self._doing(instance)
         if instance.cancel_requested:
             doing = _("%(doing)s, while being cancelled") % {"doing": doing}
