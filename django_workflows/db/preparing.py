@@ -14,6 +14,7 @@ from psycopg import Connection, RawCursor
 
 _WINDOW_SECONDS = 2.0
 _BUSY = 4
+_PLANNED_AT = (_BUSY, 64, 256, 1024, 4096)
 
 
 class PreparingCursor(RawCursor[Any]):
@@ -59,7 +60,7 @@ def is_worth_preparing(connection: Connection[Any]) -> bool:
     if (now := monotonic()) - use.since > _WINDOW_SECONDS:
         use.since, use.count = now, 0
     use.count += 1
-    if use.count == _BUSY:
+    if use.count in _PLANNED_AT:
         if use.is_direct is None:
             use.is_direct = allow_preparing(connection)
         elif use.is_direct:

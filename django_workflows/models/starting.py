@@ -13,7 +13,8 @@ from ..db.session import Session
 from ..registry import Definition, Draft
 from .tables import INSTANCES
 
-_ROWS_AT_ONCE = 5000
+_ROWS_AT_ONCE = 500
+"""Few, because a plan for an empty table scans the rows inserted so far for each new one."""
 _TEXT_AT_ONCE = 16_000_000
 _COLUMNS: Columns = {
     "instance_id": "text",
@@ -97,15 +98,9 @@ def _chunks(rows: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
 
 @cache
 def _insert(sql: Dialect) -> Statement:
-    # ON CONFLICT alone would wait for any transaction that is changing the existing row. Ids are
-    # looked up once, beforehand, since a plan for an empty table would scan it for each row.
-    taken = f"""
-        SELECT instance_id FROM {INSTANCES}
-        WHERE instance_id {sql.among("SELECT instance_id FROM drafts")} AND workflow_name = %(name)s
-    """
+    # ON CONFLICT alone would wait for any transaction that is changing the existing row.
     return (
         f"""
-        WITH drafts AS (SELECT * FROM {sql.rows("rows", _COLUMNS)})
         INSERT INTO {INSTANCES} (
             workflow_name, version, instance_id, params_json, priority, status,
             created_at, updated_at, due_at, parent_id, awaited, scheduled_for, limit_key, admission
@@ -114,7 +109,10 @@ def _insert(sql: Dialect) -> Statement:
             r.status, {sql.now}, {sql.now},
             {sql.instant(f"{sql.seconds(sql.now)} + r.delay")},
             %(parent)s, %(awaited)s, {sql.instant("%(scheduled_for)s")}, r.limit_key, r.admission
-        FROM drafts r WHERE r.instance_id NOT IN ({taken})
+        FROM {sql.rows("rows", _COLUMNS)}
+        WHERE (
+            SELECT 1 FROM {INSTANCES} WHERE instance_id = r.instance_id AND workflow_name = %(name)s
+        ) IS NULL
         ON CONFLICT DO NOTHING
         RETURNING instance_id, id, {sql.seconds("created_at")}
         """,
