@@ -1,4 +1,4 @@
-"""A time axis on which milliseconds of work stay visible beside days of waiting."""
+"""A time axis on which seconds of work stay visible beside days of waiting."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import NamedTuple
 from ..values.durations import format_duration
 
 _MOST_FOLDS = 3
-_FOLD_WIDTH = 0.16
-_FOLD_RATIO = 6
+_FOLD_WIDTH = 0.2
+_FOLD_RATIO = 10
 """A quiet stretch is folded when it is this many times as long as all the shorter ones together."""
 _MOST_TICKS = 6
 _TICK_SECONDS = sorted(
@@ -76,6 +76,7 @@ def _longest_apart(gaps: list[float]) -> set[int]:
     longest = sorted(range(len(gaps)), key=gaps.__getitem__, reverse=True)
     for count in range(min(_MOST_FOLDS, len(gaps) - 1), 0, -1):
         rest = sum(gaps[index] for index in longest[count:])
-        if gaps[longest[count - 1]] > max(_FOLD_RATIO * rest, 1):
+        # With under a second left, folding would only magnify noise.
+        if rest >= 1 and gaps[longest[count - 1]] > _FOLD_RATIO * rest:
             return set(longest[:count])
     return set()

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .console import ConsoleAdmin
 
 STEPS_SHOWN = 100
+_EMISSIONS_SHOWN = 8
 _OTHERS_SHOWN = 20
 
 
@@ -49,15 +50,17 @@ class _Detail:
         history = with_previews(instance.steps.all(), "result_json")
         history = history.exclude(status__in=["completed", "abandoned"]) if only_open else history
         steps = Excerpt(request, "steps", history, "number", STEPS_SHOWN)
-        events = self._with_payloads("events")
-        emissions = self._with_payloads("emissions")
+        events = self._with_payloads("events", _OTHERS_SHOWN)
+        emissions = self._with_payloads("emissions", _EMISSIONS_SHOWN)
         for emission in emissions.rows:
             emission.step_name = parse_key(emission.step_key).name
+        narration = self.narrator.narrate(instance)
         return {
             "title": str(instance),
             "original": instance,
             "instance": instance,
-            "narration": self.narrator.narrate(instance),
+            "narration": narration,
+            "failure": self._last_failure(narration.step_key),
             "buttons": admin.buttons(request, instance),
             "log_url": admin.url("history", instance.pk),
             "list_url": admin.url("changelist"),
@@ -92,9 +95,9 @@ class _Detail:
             if (shown := self._show(row, f"{kind}_json", kind))
         ]
 
-    def _with_payloads(self, kind: str) -> Excerpt:
+    def _with_payloads(self, kind: str, size: int) -> Excerpt:
         rows = with_previews(getattr(self.instance, kind).all(), "payload_json")
-        excerpt = Excerpt(self.request, kind, rows, "id", _OTHERS_SHOWN)
+        excerpt = Excerpt(self.request, kind, rows, "id", size)
         for row in excerpt.rows:
             row.shown = self._show(row, "payload_json", kind)
         return excerpt
@@ -110,6 +113,12 @@ class _Detail:
         recorded = self.instance.steps.filter(key__in=keys).values_list("key", flat=True)
         add_running(rows, callbacks, keys - set(recorded))
         return rows
+
+    def _last_failure(self, key: str | None) -> dict[str, Any] | None:
+        """Why the step in hand failed. The instance's own traceback ends at the step's call."""
+        troubled = self.instance.steps.filter(key=key, status__in=["errored", "waiting"])
+        step = troubled.only("instance", "failures_json").first() if key else None
+        return step.failures[-1] if step and step.failures_json else None
 
     def _parent(self) -> tuple[WorkflowInstance, str] | None:
         pk = self.instance.parent_id

@@ -47,7 +47,16 @@ def _bulk_action(control: Control) -> Callable[..., HttpResponse | None]:
 
 class WorkflowInstanceAdmin(InstanceListAdmin):
     change_list_template = f"{TEMPLATES}/instances.html"
-    change_actions = ["send_event", *CONTROLS]
+    change_actions = [
+        "retry_failed_step",
+        "resume",
+        "send_event",
+        "pause",
+        "cancel",
+        "terminate",
+        "restart",
+        "delete",
+    ]
     actions = [f"{name}_selected" for name in CONTROLS]
 
     retry_failed_step = _control_button(controls.RETRY)
@@ -159,7 +168,7 @@ class WorkflowInstanceAdmin(InstanceListAdmin):
             raise Http404
         return self.operate(request, controls.DELETE, instance)
 
-    @button("signal", _("Send event"), _("Send an event to this instance."), "primary")
+    @button("signal", _("Send event"), _("Send an event to this instance."))
     def send_event(self, request: HttpRequest, instance: WorkflowInstance) -> HttpResponse:
         back = self._page_of(request, instance)
         data = request.POST if "type" in request.POST else None

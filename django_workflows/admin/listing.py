@@ -27,6 +27,7 @@ from .paging import whole_number
 COUNT_LIMIT = 10_000
 SEARCHED_IN_PART = 100_000
 _CHOICES_LIMIT = 500
+_LONGEST_ID = 22
 
 
 class _Filter(admin.SimpleListFilter):
@@ -159,7 +160,11 @@ class InstanceListAdmin(ConsoleAdmin):
 
     @admin.display(description=_("id"))
     def identity(self, instance: WorkflowInstance) -> str:
-        return instance.instance_id
+        id = instance.instance_id
+        if len(id) <= _LONGEST_ID:
+            return id
+        # Siblings differ at the end of their ids, so the middle gives way.
+        return format_html('<span class="wf-clip" title="{}">{}</span>{}', id, id[:-6], id[-6:])
 
     @admin.display(description=_("workflow"))
     def workflow(self, instance: WorkflowInstance) -> str:

@@ -61,7 +61,7 @@ def survey(admin: ConsoleAdmin, request: HttpRequest) -> dict[str, Any]:
     runnable = {name for runner in runners for name, _version in runner.workflows}
     due = statistics.oldest_due(scope)
     lag = None if due is None else now - as_aware(due).timestamp()
-    span = request.GET.get("span") if request.GET.get("span") in _SPANS else "day"
+    span = request.GET.get("span") if request.GET.get("span") in _SPANS else "hour"
     return {
         "title": gettext("Workflows overview"),
         "original": gettext("Overview"),

@@ -105,20 +105,24 @@ class Timeline:
         end = _seconds(instance.completed_at or now)
         stretches = [list(row.stretches(end)) for row in rows]
         moments = [moment for each in stretches for _style, *ends in each for moment in ends]
-        sent = [(event, _seconds(event.created_at)) for event in events]
-        # An event from before the first step shown would squeeze the steps aside.
-        sent = [each for each in sent if min(moments, default=0) <= each[1] <= max(moments or [0])]
-        axis = Axis([*moments, *(moment for _event, moment in sent)] or [end])
+        axis = Axis(moments or [end])
         zone = get_current_timezone()
         for row, drawn in zip(rows, stretches, strict=True):
             row.bars = [(style, axis.span(began, ended)) for style, began, ended in drawn]
             _style, began, ended = drawn[0]
-            row.duration = elapsed(ended - began)
+            row.duration = elapsed(ended - began) if ended - began >= 0.001 else "< 1 ms"
             row.reached = f"{datetime.fromtimestamp(began, zone):%Y-%m-%d %H:%M:%S.%f}"[:-3]
         self.axis = axis
         self.length = elapsed(axis.times[-1] - axis.times[0])
         self.rows = _as_tree(rows)
-        self.events = [(event, axis.span(moment, moment).x) for event, moment in sent]
+        keys = {row.key for row in rows}
+        # An event that was sent before the first step shown sits at the edge.
+        self.events = [
+            (event, axis.span(sent, sent).x)
+            for event in events
+            if axis.times[0] <= (sent := _seconds(event.created_at)) <= axis.times[-1]
+            or event.consumed_by in keys
+        ]
 
 
 def add_running(rows: list[Row], callbacks: Sequence[Callback], unrecorded: set[str]) -> None:

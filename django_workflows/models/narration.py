@@ -184,7 +184,7 @@ def _among(doing: str, others: int) -> str:
     if not others:
         return doing
     text = ngettext(
-        "%(doing)s, beside %(count)d other step", "%(doing)s, beside %(count)d other steps", others
+        "%(doing)s (+%(count)d other step)", "%(doing)s (+%(count)d other steps)", others
     )
     return text % {"doing": doing, "count": others}
 

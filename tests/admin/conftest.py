@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from django.contrib.auth.models import Permission, User
 from django.db import connection
 from django.utils import timezone
 
@@ -20,6 +21,25 @@ def run(workflow_harness):
         return instance
 
     return run
+
+
+@pytest.fixture
+def staff(db, client):
+    """Log `client` in with these permissions: "view" on instances, or a whole codename."""
+
+    def log_in(*permissions):
+        codenames = [each if "_" in each else f"{each}_workflowinstance" for each in permissions]
+        user = User.objects.create_user(f"staff-{User.objects.count()}", is_staff=True)
+        user.user_permissions.set(Permission.objects.get(codename=each) for each in codenames)
+        client.force_login(user)
+        return client
+
+    return log_in
+
+
+@pytest.fixture
+def operator(staff):
+    return staff("view", "add", "change", "delete", "signal")
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.django_db
         (workflows.parent, r"Waiting for the children of “delegate”\.", "invoke:delegate"),
         (
             workflows.racing,
-            r"Waiting for a until \w{3} \d\d:\d\d, beside 1 other step\.",
+            r"Waiting for a until \w{3} \d\d:\d\d \(\+1 other step\)\.",
             "race:first>branch:1>waitForEvent:hear a",
         ),
     ],
