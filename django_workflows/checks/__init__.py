@@ -1,5 +1,5 @@
 """System checks. Importing a module here registers its checks."""
 
-from . import configuration, declared, definitions, schedules
+from . import configuration, declared, definitions, rules, schedules
 
-__all__ = ["configuration", "declared", "definitions", "schedules"]
+__all__ = ["configuration", "declared", "definitions", "rules", "schedules"]

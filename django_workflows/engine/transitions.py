@@ -16,8 +16,8 @@ from ..values.failures import encode_error
 from ..values.schema import Schema
 from .records import COMPLETED, ERRORED, Arrival, Claim, Record
 from .scope import Attempt, Scope
-from .waits import EventRequest, EventWait, await_event
 from .usage import refuse_awaitable
+from .waits import EventRequest, EventWait, await_event
 from .work import Work, perform
 
 InputT = TypeVar("InputT")

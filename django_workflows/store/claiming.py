@@ -132,13 +132,13 @@ def _ids(pks: Collection[int]) -> list[dict[str, int]]:
     return [{"id": pk} for pk in pks]
 
 
-def _among_claims(sql: Dialect) -> str:
+def among_claims(sql: Dialect) -> str:
     return sql.among(f"SELECT id FROM {sql.rows('claims', {'id': 'bigint'})}")
 
 
 @cache
 def _states(sql: Dialect) -> str:
-    return f"SELECT id, state_json FROM {INSTANCES} WHERE id {_among_claims(sql)}"
+    return f"SELECT id, state_json FROM {INSTANCES} WHERE id {among_claims(sql)}"
 
 
 @cache
@@ -150,5 +150,5 @@ def _history(sql: Dialect) -> str:
             CASE WHEN status <> '{COMPLETED}' THEN {sql.seconds("wake_at")} END,
             CASE WHEN status <> '{COMPLETED}' THEN {sql.json_object(details)} END
         FROM {STEPS}
-        WHERE instance_id {_among_claims(sql)}
+        WHERE instance_id {among_claims(sql)}
     """

@@ -1,0 +1,136 @@
+"""Replaying a stored history against today's code, to see whether it still fits.
+
+The claim is halted from the start, so the engine replays what is recorded and parks at the first
+step that would run.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import Context
+from typing import Any, NamedTuple, cast
+
+from django.db import connections
+
+from ..engine.ending import enter_body, unreached_steps
+from ..engine.host import Host
+from ..engine.loop import WorkflowLoop
+from ..engine.passage import Passage
+from ..engine.records import Change, Claim
+from ..engine.scope import Scope, current_scope
+from ..engine.tasks import TaskDriver
+from ..engine.threads import ThreadDriver, run_to_end
+from ..errors import Cancelled, WorkflowUsageError
+
+_READS = ("SELECT", "(SELECT", "BEGIN", "SAVEPOINT", "RELEASE", "ROLLBACK")
+
+
+class Problem(NamedTuple):
+    what: str
+    remedy: str
+
+
+class Stage:
+    """All of a `Host` that a halted passage uses. It stores nothing."""
+
+    workers = None
+
+    def __init__(self, now: float, loop: WorkflowLoop, executor: Executor) -> None:
+        self._now = now
+        self._loop = loop
+        self._executor = executor
+
+    def rehearse(self, claim: Claim) -> Problem | None:
+        claim.halted = True
+        host = cast(Host, self)
+
+        async def enter(driver: Any) -> Problem | None:
+            passage = Passage(claim, host, driver)
+            return _judge(passage, await enter_body(passage))
+
+        if not claim.definition.is_async:
+            return run_to_end(enter(ThreadDriver))
+        return (
+            Context().run(asyncio.run_coroutine_threadsafe, enter(TaskDriver), self._loop).result()
+        )
+
+    def now(self) -> float:
+        return self._now
+
+    def send(self, change: Change) -> None:
+        if change.done is not None:
+            change.done()
+
+    def commit(self, send: Callable[[Callable[[], object]], Change]) -> None:
+        send(lambda: None)
+
+    def in_transaction(self) -> bool:
+        return False
+
+    def is_interruption(self, error: BaseException) -> bool:
+        return isinstance(error, KeyboardInterrupt)
+
+    def orm_executor(self) -> Executor:
+        return self._executor
+
+
+@contextmanager
+def open_stage(now: float) -> Iterator[Stage]:
+    """While it is open, workflow code cannot write to any database."""
+    with ExitStack() as here, ThreadPoolExecutor(1) as executor:
+        there = ExitStack()
+        there.callback(connections.close_all)
+        _forbid_writes(here)
+        executor.submit(_forbid_writes, there).result()
+        loop = WorkflowLoop()
+        try:
+            yield Stage(now, loop, executor)
+        finally:
+            loop.shut_down(timeout=1)
+            executor.submit(there.close).result()
+
+
+def _forbid_writes(stack: ExitStack) -> None:
+    """On this thread's connections."""
+    for connection in connections.all():
+        stack.enter_context(connection.execute_wrapper(_refuse_write))
+
+
+def _refuse_write(execute: Callable[..., Any], sql: str, *args: Any) -> Any:
+    scope = current_scope.get()
+    if scope is None or str(sql).lstrip().upper().startswith(_READS):
+        return execute(sql, *args)
+    error = WorkflowUsageError(f"It writes to the database outside a step: {str(sql)[:80]!r}")
+    scope.passage.claim.fail(error)
+    raise error
+
+
+def _judge(passage: Passage, body: Scope) -> Problem | None:
+    error = passage.claim.fault or body.error
+    if passage.claim.fault or not (error is None or _is_outcome(passage, error)):
+        return Problem(
+            f"Replay raises {type(error).__name__}: {str(error)[:300]!r}",
+            "The instance would end errored. Make the code fit what is already stored.",
+        )
+    if not (unreached := unreached_steps(passage)):
+        return None
+    recorded = min(unreached, key=lambda key: passage.records[key].number)
+    if new := next((key for key in passage.blocked_at if key not in passage.records), None):
+        return Problem(
+            f"The new step {new!r} would run before the recorded step {recorded!r} is reached",
+            "If the step was renamed, its work would be done twice: restore the name. If one was "
+            "inserted, put it behind step.patched(), or in a new version.",
+        )
+    return Problem(
+        f"The recorded step {recorded!r} would not be reached",
+        "What it did, or is waiting for, would be ignored. Keep the step for these instances with "
+        "`if not step.patched(...)`, or make the change in a new version.",
+    )
+
+
+def _is_outcome(passage: Passage, error: BaseException) -> bool:
+    """A recorded failure that the instance is still dealing with, rather than a bug."""
+    return isinstance(error, Cancelled) or passage.blame.is_failure(error)
