@@ -5,6 +5,7 @@ from rest_framework.test import APIClient
 from django_workflows.registry import registry
 
 from . import workflows
+from .routes import ID
 
 
 class Client(APIClient):
@@ -61,3 +62,10 @@ def only_our_workflows(monkeypatch):
 @pytest.fixture
 def api(db):
     return Client(User.objects.create_superuser("root", password="secret"))
+
+
+@pytest.fixture
+def errored(workflow_harness):
+    instance = workflows.fail.start(id=ID)
+    workflow_harness.run_until_idle()
+    return instance
