@@ -20,7 +20,7 @@ from .streaming import NDJSON
 
 
 class _Operation(NamedTuple):
-    response: type[Shape]
+    response: Any
     body: Any = None
     query: type[Shape] | None = None
 
@@ -68,6 +68,11 @@ class WorkflowSchema(AutoSchema):
         action: str = self.view.action
         return action
 
+    @property
+    def _operation(self) -> _Operation:
+        # A subclass may have actions of its own.
+        return _OPERATIONS.get(self._action, _Operation(OpenApiTypes.ANY))
+
     def is_excluded(self) -> bool:
         # The instance named "batch" is read like any other.
         return self._action == "retrieve" and "{instance_id}" not in self.path
@@ -86,18 +91,18 @@ class WorkflowSchema(AutoSchema):
             parameters.append(OpenApiParameter("workflow_name", str, "path", enum=names or None))
         if "{instance_id}" in self.path:
             parameters.append(OpenApiParameter("instance_id", str, "path"))
-        if query := _OPERATIONS[self._action].query:
+        if query := self._operation.query:
             parameters.append(query)
         return parameters + (_SIGNAL_PARAMETERS if self._action == "signal" else [])
 
     def get_request_serializer(self) -> Any:
-        return _OPERATIONS[self._action].body
+        return self._operation.body
 
     def get_response_serializers(self) -> Any:
         media_type = NDJSON if self._action == "emissions" else "application/json"
         refusals = _REFUSALS | (_WRITE_REFUSALS if self.method == "POST" else {})
         return {
-            (200, media_type): OpenApiResponse(_OPERATIONS[self._action].response, "Done."),
+            (200, media_type): OpenApiResponse(self._operation.response, "Done."),
             **{status: OpenApiResponse(responses.Error, why) for status, why in refusals.items()},
         }
 

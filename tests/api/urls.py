@@ -26,6 +26,6 @@ class ByOwner(InstanceViewSet):
 
 urlpatterns = [
     path("api/workflows/", include("django_workflows.api.urls")),
-    path("by-prefix/<team>/", include(build(ByPrefix))),
+    path("by-prefix/<slug:team>/", include(build(ByPrefix))),
     path("by-owner/", include(build(ByOwner))),
 ]
