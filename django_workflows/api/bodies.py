@@ -38,9 +38,9 @@ def is_asgi(request: Request) -> bool:
     return isinstance(request._request, ASGIRequest)
 
 
-def measure_chunked_body(request: Request) -> None:
-    """DRF takes a body without a Content-Length for an empty one."""
-    if _is_chunked(request):
+def measure_body(request: Request) -> None:
+    """DRF takes a body without a Content-Length, as chunks and HTTP/2 allow, for an empty one."""
+    if is_asgi(request) and "CONTENT_LENGTH" not in request.META:
         request.META["CONTENT_LENGTH"] = str(len(request.body))
 
 
@@ -48,10 +48,6 @@ def read_body(request: Request) -> Any:
     """The parsed body, or None if there is none."""
     if request.stream is not None:
         return request.data
-    if _is_chunked(request) and not is_asgi(request):
+    if "HTTP_TRANSFER_ENCODING" in request.META and not is_asgi(request):
         raise ParseError("Django cannot read a chunked body under WSGI. Send a Content-Length.")
     return None
-
-
-def _is_chunked(request: Request) -> bool:
-    return "HTTP_TRANSFER_ENCODING" in request.META

@@ -56,7 +56,7 @@ class Value(serializers.JSONField):
             )
         return data
 
-    def to_representation(self, value: str) -> Any:
+    def to_representation(self, value: Any) -> Any:
         try:
             return to_plain(value)
         except UnreadableValue as error:

@@ -65,7 +65,7 @@ _SIGNAL_PARAMETERS = [
 class WorkflowSchema(AutoSchema):
     @property
     def _action(self) -> str:
-        action: str = self.view.action
+        action: str = self.view.action  # type: ignore[attr-defined]
         return action
 
     @property

@@ -21,7 +21,7 @@ from ..errors import InstanceNotFound
 from ..models import WorkflowInstance
 from ..values.names import clean_instance_id
 from . import catalogue, errors
-from .bodies import AlwaysJSON, JSONParser, measure_chunked_body
+from .bodies import AlwaysJSON, JSONParser, measure_body
 from .permissions import WorkflowPermissions
 
 
@@ -53,7 +53,7 @@ class ScopedViewSet(GenericViewSet[WorkflowInstance]):
         return errors.handle
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        measure_chunked_body(request)
+        measure_body(request)
         super().initial(request, *args, **kwargs)
 
     def get_workflow(self) -> Workflow[Any, Any]:

@@ -67,7 +67,8 @@ class Session:
     def _cursor(self) -> Any:
         connection = self.connection
         cursor = connection.cursor()
-        if not self.is_sqlite and not connection.needs_rollback:
+        # Django would log a prepared statement as None.
+        if not (self.is_sqlite or connection.needs_rollback or connection.queries_logged):
             with connection.wrap_database_errors:
                 if preparing.is_worth_preparing(connection.connection):
                     cursor.cursor = preparing.PreparingCursor(connection.connection)

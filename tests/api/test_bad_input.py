@@ -3,6 +3,10 @@
 import json
 
 import pytest
+from django.contrib.auth.models import User
+from django.test import AsyncRequestFactory
+from django.urls import resolve
+from rest_framework.test import force_authenticate
 
 from django_workflows.models import WorkflowEvent
 
@@ -172,3 +176,14 @@ def test_a_form_is_refused_with_the_remedy(api, nothing_stored):
 @pytest.mark.parametrize("method", ["get", "put", "delete", "options"])
 def test_another_method_changes_nothing(api, nothing_stored, method):
     assert refusal(getattr(api, method)(f"{ONE}/restart")) == (405, "METHOD_NOT_ALLOWED")
+
+
+@pytest.mark.parametrize(("padding", "status"), [(0, 200), (3_000_000, 413)])
+def test_under_asgi_a_body_needs_no_length_but_is_still_limited(api, padding, status):
+    request = AsyncRequestFactory().post("/", "[1]" + " " * padding, "application/json")
+    del request.META["CONTENT_LENGTH"]
+    force_authenticate(request, User.objects.get())
+    view, _, kwargs = resolve(f"/api/workflows/{ONE}/signal/note")
+
+    assert view(request, **kwargs).status_code == status
+    assert [event.payload for event in WorkflowEvent.objects.all()] == [[1]] * (status == 200)
