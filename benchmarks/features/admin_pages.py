@@ -12,8 +12,9 @@ from django.db import connection
 from django.test import Client
 from django.utils import timezone
 
-from django_workflows import NonRetryableError, workflow
+from django_workflows import workflow
 from django_workflows.models import WorkflowInstance
+from django_workflows.models.status import FINISHED
 
 from . import Figure, check, milliseconds, multiply, runner
 
@@ -21,22 +22,24 @@ ROWS = 1_000_000
 STEPS = 10_000
 WORKFLOWS = 10
 LIST = "/admin/django_workflows/workflowinstance/"
+_ERROR = '{"name": "Declined", "message": "The card was declined."}'
 
 
 @workflow("admin-long")
 def long(event: Any, step: Any) -> None:
     for number in range(event.payload):
         step.do(f"item {number}", lambda item: {"item": item, "price": "9.50"}, number)
-    raise NonRetryableError("The end.")
 
 
 def run() -> Iterator[Figure]:
     seed = long.start(1)
     with runner() as running:
-        running.wait_for(WorkflowInstance.objects.filter(status="errored").count, 1)
+        running.wait_for(WorkflowInstance.objects.filter(status="complete").count, 1)
         _fill(seed)
         instance = long.start(STEPS)
-        running.wait_for(WorkflowInstance.objects.filter(pk=instance.pk, status="errored").count, 1)
+        running.wait_for(
+            WorkflowInstance.objects.filter(pk=instance.pk, status="complete").count, 1
+        )
     with connection.cursor() as cursor:
         # As autovacuum would have, over the month that the rows stand for.
         cursor.execute("VACUUM ANALYZE")
@@ -87,9 +90,7 @@ def _fill(seed: WorkflowInstance) -> None:
         created_at=moment,
         started_at=moment,
         due_at=f"CASE {status} WHEN 'active' THEN {moment} END",
-        completed_at=f"CASE WHEN {status} IN ('complete', 'errored', 'terminated') THEN {moment} END",
+        completed_at=f"CASE WHEN {status} IN {FINISHED} THEN {moment} END",
         error_name=f"CASE {status} WHEN 'errored' THEN 'Error' || n % 7 END",
-        error_json=f"CASE {status} WHEN 'errored' THEN original.error_json END",
-        traceback="NULL",
-        failed_steps="NULL",
+        error_json=f"CASE {status} WHEN 'errored' THEN '{_ERROR}' END",
     )

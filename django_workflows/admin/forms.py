@@ -56,11 +56,14 @@ class ConsoleForm(forms.Form):
     value_field: str
 
     def refuse(self, error: WorkflowError) -> None:
-        if isinstance(error, ValidationFailed | UnstorableValue):
-            self.add_error(self.value_field, str(error))
-        else:
-            field = {InvalidInstanceId: "id", InvalidDuration: "delay"}.get(type(error))
-            self.add_error(field, str(error))
+        fields = {
+            ValidationFailed: self.value_field,
+            UnstorableValue: self.value_field,
+            InvalidInstanceId: "id",
+            InvalidDuration: "delay",
+        }
+        blamed = (name for kind, name in fields.items() if isinstance(error, kind))
+        self.add_error(next(blamed, None), str(error))
 
     def schemas(self) -> dict[str, Schema]:
         raise NotImplementedError

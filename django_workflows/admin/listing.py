@@ -18,7 +18,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ..models import Status, WorkflowInstance, WorkflowRunner
 from ..models.narration import Narrator
-from ..models.statistics import Instances, commonest_errors, count_by_workflow, count_up_to
+from ..models.statistics import Instances, bounded, commonest_errors, count_by_workflow
 from ..registry import registry
 from ..values.instants import as_aware
 from .console import ConsoleAdmin
@@ -27,6 +27,7 @@ from .paging import whole_number
 COUNT_LIMIT = 10_000
 SEARCHED_IN_PART = 100_000
 _CHOICES_LIMIT = 500
+_FEW = 500
 _LONGEST_ID = 22
 
 
@@ -101,6 +102,8 @@ class ErrorFilter(_Filter):
 class InstanceList(ChangeList):
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
+        if not self.multi_page:
+            self.result_list = self.paginator.object_list
         narrator = Narrator(self.result_list)
         for instance in self.result_list:
             instance.narration = narrator.narrate(instance)
@@ -138,9 +141,14 @@ class InstanceListAdmin(ConsoleAdmin):
         self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any
     ) -> Paginator[Any]:
         """Counts only so far past the page in hand, yet every page can be reached."""
-        paginator = super().get_paginator(request, queryset, per_page, *args, **kwargs)
         reached = min(whole_number(request.GET.get(PAGE_VAR)) or 1, 10**9) * per_page
-        paginator.count = count_up_to(queryset, (reached // COUNT_LIMIT + 1) * COUNT_LIMIT)
+        limit = (reached // COUNT_LIMIT + 1) * COUNT_LIMIT
+        pks = list(queryset.order_by().values_list("pk", flat=True)[: limit + 1])
+        if len(pks) <= _FEW:
+            # They may have been hard to find, so do not search a second time.
+            queryset = queryset.filter(pk__in=pks)
+        paginator = super().get_paginator(request, queryset, per_page, *args, **kwargs)
+        paginator.count = bounded(len(pks), limit)
         return paginator
 
     def get_search_results(

@@ -99,7 +99,7 @@ class Operation:
         if getattr(rows, control.name)() < len(instances):
             instances = [each for each in rows.only(*_FIELDS) if not control.applies(each)]
         assert request.user.pk is not None
-        LogEntry.objects.log_actions(request.user.pk, instances, CHANGE, f"{control.done}.")  # type: ignore[arg-type]
+        LogEntry.objects.log_actions(request.user.pk, instances, CHANGE, f"{control.done}.")
         return len(instances)
 
     def _report(self, changed: int, skipped: int, subject: WorkflowInstance | None) -> None:

@@ -35,7 +35,8 @@ class Shown(NamedTuple):
 def with_previews(rows: QuerySet[M], *columns: str) -> QuerySet[M]:
     """Fetch only the beginning of each column, as `<column>_preview`."""
     previews = {f"{column}_preview": Left(column, _LONGEST_SHOWN + 1) for column in columns}
-    return rows.defer(*columns).annotate(**previews)
+    previewed: QuerySet[M] = rows.defer(*columns).annotate(**previews)
+    return previewed
 
 
 def show(row: Model, column: str, whole_url: str) -> Shown | None:

@@ -192,7 +192,7 @@ def _among(doing: str, others: int) -> str:
 def _foremost_waits(pks: list[int]) -> dict[int, tuple[WorkflowStep, int]]:
     """Each instance's most telling wait, and how many more it has."""
     waits = WorkflowStep.objects.filter(instance__in=pks, status="waiting").only(*_STEP_FIELDS)
-    order = [F("interest"), F("wake_at").asc(nulls_last=True), F("number")]
+    order = [F(name).asc(nulls_last=True) for name in ("interest", "wake_at", "number")]
     foremost = (
         waits.alias(interest=_INTEREST)
         .filter(interest__isnull=False)

@@ -30,8 +30,7 @@ class MoreThan(int):
         return f"{number_format(int(self), force_grouping=True)}+"
 
 
-def count_up_to(rows: QuerySet[Any], limit: int) -> int:
-    count = rows.order_by()[: limit + 1].count()
+def bounded(count: int, limit: int) -> int:
     return MoreThan(limit) if count > limit else count
 
 
@@ -45,22 +44,28 @@ def count_by_workflow(instances: Instances, limit: int | None = None) -> dict[st
 
 
 def _count_names(instances: Instances, limit: int | None) -> dict[str, int]:
-    """Walk the index `limit` rows at a time, and leap over the rest of a name that has more."""
-    rest = names = instances.order_by("workflow_name").values("workflow_name")
+    names = instances.order_by().values("workflow_name")
     if limit is None:
-        return dict(_tally(names.order_by(), "workflow_name"))
-    counts: dict[str, int] = {}
-    while True:
-        found = dict(_tally(rest[: limit + 1], "workflow_name"))
-        counts |= found
-        if sum(found.values()) <= limit:
-            return counts
-        *others, last = found
-        if others:
-            rest = names.filter(workflow_name__gte=last)
-        else:
-            counts[last] = MoreThan(limit)
-            rest = names.filter(workflow_name__gt=last)
+        return dict(_tally(names, "workflow_name"))
+    # Leaps through the index from name to name. A range in index order, because for an equality
+    # the planner may choose to scan the table for a rare name.
+    leaping = f"""
+        WITH RECURSIVE found (name) AS (
+            SELECT CAST('' AS text)
+            UNION ALL
+            SELECT (
+                SELECT workflow_name FROM {{rows}} WHERE workflow_name > name
+                ORDER BY workflow_name LIMIT 1
+            ) FROM found WHERE name IS NOT NULL
+        )
+        SELECT name, (
+            SELECT count(*) FROM (
+                SELECT 1 FROM {{rows}} WHERE workflow_name BETWEEN name AND name
+                ORDER BY workflow_name LIMIT {limit + 1}
+            ) AS counted
+        ) FROM found WHERE name <> ''
+    """
+    return {name: bounded(count, limit) for name, count in _read(leaping, names)}
 
 
 def oldest_due(instances: Instances) -> datetime | None:
@@ -89,7 +94,9 @@ def commonest_errors(
                 CommonError(name, error, MoreThan(count) if errored > limit else count)
                 for error, count in _tally(rows.values("error_name")[:limit], "error_name")
             ]
-    return sorted(errors, key=lambda error: -error.instances)
+    return sorted(
+        errors, key=lambda error: (-error.instances, error.workflow_name, str(error.error_name))
+    )
 
 
 @dataclass
@@ -114,7 +121,9 @@ def outcomes_over_time(instances: Instances, span: timedelta, limit: int = 30_00
     since = now - span.total_seconds()
     ended = instances.filter(completed_at__gte=to_datetime(since)).order_by("-completed_at")
     seconds = session.dialect.seconds("completed_at")
-    beyond = _select(ended.values("completed_at")[limit : limit + 1], seconds)
+    beyond = _read(
+        f"SELECT {seconds} FROM {{rows}}", ended.values("completed_at")[limit : limit + 1]
+    )
     if beyond:
         since = min(beyond[0][0], now)
     fitting = (each for each in _PERIOD_SECONDS if each * _MOST_PERIODS >= now - since)
@@ -132,14 +141,18 @@ def outcomes_over_time(instances: Instances, span: timedelta, limit: int = 30_00
 def _tally(rows: QuerySet[Any, Any], *expressions: str) -> list[Any]:
     """Group and count, which the ORM cannot do to a slice."""
     columns = ", ".join(expressions)
-    return _select(rows, f"{columns}, count(*)", f"GROUP BY {columns} ORDER BY {columns}")
+    return _read(f"SELECT {columns}, count(*) FROM {{rows}} GROUP BY {columns}", rows)
 
 
-def _select(rows: QuerySet[Any, Any], columns: str, clauses: str = "") -> list[Any]:
+def _read(statement: str, rows: QuerySet[Any, Any]) -> list[Any]:
+    """Run a statement in which each `{rows}` stands for the queryset."""
     try:
         query, parameters = rows.query.get_compiler(rows.db).as_sql()
     except EmptyResultSet:
         return []
     with connections[rows.db].cursor() as cursor:
-        cursor.execute(f"SELECT {columns} FROM ({query}) AS sample {clauses}", parameters)
+        cursor.execute(
+            statement.replace("{rows}", f"({query}) AS chosen"),
+            parameters * statement.count("{rows}"),
+        )
         return list(cursor.fetchall())
