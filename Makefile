@@ -5,16 +5,19 @@ DEMO := .venv-demo
 BENCH := .venv-bench
 
 .DEFAULT_GOAL := help
-.PHONY: help test soak lint format demo bench
+.PHONY: help test test-install soak lint format demo bench
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 demo: $(DEMO)/installed ## Run the example shop and a runner until Ctrl-C
 	$(DEMO)/bin/python example_project/manage.py demo --port $(PORT)
 
 test: $(DEV)/installed ## Run the suite on SQLite and PostgreSQL (ARGS go to pytest)
 	$(DEV)/bin/python -m tests $(ARGS)
+
+test-install: $(DEV)/installed ## Install it into new projects and follow the tutorial
+	$(DEV)/bin/python -m pytest -q tests/installing.py
 
 soak: $(DEV)/installed ## Check the guarantees under random faults (ARGS=--help lists the options)
 	$(DEV)/bin/python -m tests.soak $(ARGS)
