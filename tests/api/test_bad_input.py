@@ -1,10 +1,11 @@
 """Bad input gets a 4xx that names its cause, and stores nothing."""
 
 import json
+from io import BytesIO
 
 import pytest
 from django.contrib.auth.models import User
-from django.test import AsyncRequestFactory
+from django.core.handlers.asgi import ASGIRequest
 from django.urls import resolve
 from rest_framework.test import force_authenticate
 
@@ -180,8 +181,8 @@ def test_another_method_changes_nothing(api, nothing_stored, method):
 
 @pytest.mark.parametrize(("padding", "status"), [(0, 200), (3_000_000, 413)])
 def test_under_asgi_a_body_needs_no_length_but_is_still_limited(api, padding, status):
-    request = AsyncRequestFactory().post("/", "[1]" + " " * padding, "application/json")
-    del request.META["CONTENT_LENGTH"]
+    scope = {"method": "POST", "path": "/", "headers": [(b"content-type", b"application/json")]}
+    request = ASGIRequest(scope, BytesIO(b"[1]" + b" " * padding))
     force_authenticate(request, User.objects.get())
     view, _, kwargs = resolve(f"/api/workflows/{ONE}/signal/note")
 
