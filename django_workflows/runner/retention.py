@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from time import monotonic
 
 from ..db.session import Session
-from ..store.pruning import ended_before, prune, retention_policies
+from ..store.pruning import Pruning, retention_policies
 
 _SHORTEST_PAUSE = 1.0
 _LONGEST_PAUSE = 60.0
@@ -34,4 +34,4 @@ class Retention:
 
     def _batches(self, session: Session) -> Iterator[int]:
         for kept, applies in self.policies.items():
-            yield from prune(session, ended_before(session, kept).filter(applies))
+            yield from Pruning(session, kept, applies).batches()

@@ -4,11 +4,12 @@ import sys
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
+from django.db.models import Q
 from tqdm import tqdm
 
 from ...models.status import FINISHED
 from ...models.tables import caller_session
-from ...store.pruning import ended_before, prune
+from ...store.pruning import Pruning
 from ..arguments import duration, lowered, workflow_name
 
 
@@ -38,13 +39,13 @@ class Command(BaseCommand):
         add("--dry-run", action="store_true", help="Count them, and delete nothing.")
 
     def handle(self, *args: str, **options: Any) -> None:
-        session = caller_session()
-        doomed = ended_before(session, options["older_than"])
+        applies = Q()
         if options["workflow"]:
-            doomed = doomed.filter(workflow_name__in=map(workflow_name, options["workflow"]))
+            applies &= Q(workflow_name__in=[workflow_name(name) for name in options["workflow"]])
         if options["status"]:
-            doomed = doomed.filter(status__in=options["status"])
-        total = doomed.count()
+            applies &= Q(status__in=options["status"])
+        pruning = Pruning(caller_session(), options["older_than"], applies)
+        total = pruning.count()
         if options["dry_run"]:
             self.stdout.write(f"Would delete {total:,} instance(s).")
             return
@@ -54,7 +55,7 @@ class Command(BaseCommand):
         stream = options.get("stderr") or sys.stderr
         try:
             with tqdm(total=total, unit=" instances", file=stream, disable=hidden) as bar:
-                for count in prune(session, doomed):
+                for count in pruning.batches():
                     deleted += count
                     bar.update(count)
         finally:

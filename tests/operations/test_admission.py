@@ -1,0 +1,98 @@
+"""The statements behind limits, called as two runners would call them."""
+
+import json
+from operator import itemgetter
+
+import pytest
+from django.db import connection
+
+from django_workflows import Limit, Rate, workflow
+from django_workflows.db.session import Session
+from django_workflows.engine.records import Change
+from django_workflows.models import WorkflowInstance
+from django_workflows.models.tables import caller_session
+from django_workflows.store import admitting
+from django_workflows.store.committing import commit
+from django_workflows.store.limits import Gatekeeper
+
+pytestmark = pytest.mark.django_db
+
+
+def nothing(event, step):
+    pass
+
+
+limited = workflow("admission-limited", concurrency=Limit(2, itemgetter("tenant")))(nothing)
+rated = workflow("admission-rated", rate=Rate(1, "1 hour"))(nothing)
+free = workflow("admission-free")(nothing)
+
+
+def claim(wf, limit=16):
+    return Gatekeeper([wf.definition]).claim(caller_session(), 1, limit)
+
+
+@pytest.fixture
+def queries(monkeypatch):
+    """Each query of the engine's, with its parameters."""
+    seen = []
+    execute = Session._execute
+
+    def noting(session, query, parameters):
+        seen.append((query, parameters))
+        return execute(session, query, parameters)
+
+    monkeypatch.setattr(Session, "_execute", noting)
+    return seen
+
+
+def test_a_choice_made_before_another_runners_claim_takes_nothing():
+    session, definition = caller_session(), limited.definition
+    limited.start_batch([{"params": {"tenant": "a"}}] * 4)
+    admitting.install_turnstile(session, limited.name)
+    last_two = sorted(admitting.most_urgent(session, [definition], 4))[2:]
+    usage = admitting.read_usage(session, definition, last_two)
+    assert usage.slots == {}
+    assert len(claim(limited)) == 2
+    assert admitting.admit(session, 2, definition, last_two, usage.turn, 0) is None
+    assert WorkflowInstance.objects.exclude(runner_id=None).count() == 2
+
+
+def test_an_instance_handed_back_unrun_must_pass_its_rate_again():
+    rated.start()
+    (held,) = claim(rated)
+    commit(caller_session(), [Change(held, update={"release": True, "admission": held.admission})])
+    assert WorkflowInstance.objects.get().runner_id is None
+    assert claim(rated) == []
+
+
+def test_a_workflow_without_limits_is_claimed_in_one_statement(queries):
+    free.start()
+    queries.clear()
+    assert len(claim(free)) == 1
+    assert len(queries) == 1
+
+
+def test_the_work_of_a_claim_does_not_grow_with_a_blocked_backlog(queries):
+    limited.start_batch([{"params": {"tenant": "big"}}] * 5000)
+    assert len(claim(limited)) == 2
+    small = limited.start({"tenant": "small"})
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE")
+    queries.clear()
+    assert [each.pk for each in claim(limited)] == [small.pk]
+    ((walk, parameters),) = [each for each in queries if "RECURSIVE" in each[0]]
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            plan = str(cursor.execute(f"EXPLAIN QUERY PLAN {walk}", parameters).fetchall())
+        else:
+            cursor.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {walk}", parameters)
+            (explained,) = cursor.fetchone()[0]
+            assert _rows_read(explained["Plan"]) < 100
+            plan = json.dumps(explained)
+    assert plan.count("workflows_lanes") == 3
+    assert "workflows_ready" not in plan
+
+
+def _rows_read(node):
+    own = (node["Actual Rows"] + node.get("Rows Removed by Filter", 0)) * node["Actual Loops"]
+    return own + sum(map(_rows_read, node.get("Plans", [])))
