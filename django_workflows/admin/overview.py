@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from django.db.models import Min
 from django.http import HttpRequest
+from django.utils import timezone
 from django.utils.formats import number_format
 from django.utils.http import urlencode
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..models import Status, WorkflowRunner, WorkflowSchedule, statistics
-from ..models.statistics import MoreThan
+from ..models.statistics import Instances, MoreThan
 from ..models.status import UNFINISHED
 from ..models.tables import caller_session
 from ..values.instants import as_aware
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from .console import ConsoleAdmin
 
 _SPANS = {
+    "minutes": (_("15 min"), timedelta(minutes=15)),
     "hour": (_("Hour"), timedelta(hours=1)),
     "day": (_("Day"), timedelta(days=1)),
     "week": (_("Week"), timedelta(days=7)),
@@ -61,7 +64,8 @@ def survey(admin: ConsoleAdmin, request: HttpRequest) -> dict[str, Any]:
     runnable = {name for runner in runners for name, _version in runner.workflows}
     due = statistics.oldest_due(scope)
     lag = None if due is None else now - as_aware(due).timestamp()
-    span = request.GET.get("span") if request.GET.get("span") in _SPANS else "hour"
+    span = request.GET.get("span", "")
+    span = span if span in _SPANS else _fitting_span(scope)
     return {
         "title": gettext("Workflows overview"),
         "original": gettext("Overview"),
@@ -90,7 +94,7 @@ def survey(admin: ConsoleAdmin, request: HttpRequest) -> dict[str, Any]:
         "is_late": lag is not None and lag > _LATE_SECONDS,
         "span": span,
         "spans": [(name, label) for name, (label, _length) in _SPANS.items()],
-        "chart": Chart(statistics.outcomes_over_time(scope, _SPANS[str(span)][1])),
+        "chart": Chart(statistics.outcomes_over_time(scope, _SPANS[span][1])),
         "runners": [
             (runner, elapsed(round(now - as_aware(runner.started_at).timestamp())))
             for runner in runners
@@ -98,6 +102,13 @@ def survey(admin: ConsoleAdmin, request: HttpRequest) -> dict[str, Any]:
         "no_runner": not runners,
         "schedules": _schedules(admin, request),
     }
+
+
+def _fitting_span(scope: Instances) -> str:
+    """A day, unless all that has ended so far would be a sliver of it."""
+    first = scope.aggregate(ended=Min("completed_at"))["ended"]
+    age = timezone.now() - first if first else timedelta(0)
+    return next((name for name in ("minutes", "hour") if age < _SPANS[name][1]), "day")
 
 
 def _schedules(admin: ConsoleAdmin, request: HttpRequest) -> list[dict[str, Any]]:

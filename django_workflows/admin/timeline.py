@@ -82,12 +82,15 @@ class Row:
         """What to draw, back to front: a style, a start and an end. The first spans the rest."""
         if step := self.step:
             end = now if step.status == "waiting" else _seconds(step.updated_at)
-            style = "backoff" if self.failures else f"{self.shape} {self.status}"
+            if self.failures and step.status == "errored":
+                end = _seconds(self.failures[-1]["finished_at"])
+            tried = self.failures and step.max_attempts
+            style = "backoff" if tried else f"{self.shape} {self.status}"
             yield style, _seconds(step.created_at), end
             for failure in self.failures:
                 began, ended = _seconds(failure["started_at"]), _seconds(failure["finished_at"])
                 yield "work errored", began, ended
-            if self.failures and step.status == "completed":
+            if tried and step.status == "completed":
                 # Only the end of a successful attempt is stored.
                 yield "work completed", end, end
         if self.callback:
