@@ -67,6 +67,7 @@ class _Detail:
             "runner": self.narrator.runners.get(instance.runner_id or 0),
             "parent": self._parent(),
             "values": self._values(),
+            "values_url": self.values_url,
             "steps": steps,
             "only_open": only_open,
             "other_steps_url": query_with(request, only=None if only_open else "open", steps=None),

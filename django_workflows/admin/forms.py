@@ -154,6 +154,9 @@ class EventForm(ConsoleForm):
         self.instance = instance
         types = [type for type, _key in self.awaited] if reveal else []
         self.suggestions = list(dict.fromkeys([*types, *self.schemas()]))
+        if len(types) > 1:
+            waits_named = (f"{type} ({key})" if key else type for type, key in self.awaited)
+            self.fields["type"].help_text = gettext("Awaited now: %s") % ", ".join(waits_named)
 
     def schemas(self) -> dict[str, Schema]:
         definition = registry.find(self.instance.workflow_name, self.instance.version)

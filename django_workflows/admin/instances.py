@@ -98,6 +98,11 @@ class WorkflowInstanceAdmin(InstanceListAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return (obj is None or obj.is_finished) and super().has_delete_permission(request, obj)
 
+    def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
+        """The index links to the list for "change" too."""
+        perms = super().get_model_perms(request)
+        return perms | {"change": perms["change"] and perms["view"]}
+
     def offers(self, request: HttpRequest, name: str, obj: WorkflowInstance) -> bool:
         if name in CONTROLS and not CONTROLS[name].applies(obj):
             return False

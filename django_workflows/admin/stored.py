@@ -20,7 +20,12 @@ M = TypeVar("M", bound=Model)
 
 VALUE_COLUMNS = ("params_json", "state_json", "output_json")
 _LONGEST_SHOWN = 4000
-_COLUMNS = {"steps": "result_json", "events": "payload_json", "emissions": "payload_json"}
+_COLUMNS = {
+    "steps": ("steps", "result_json"),
+    "failures": ("steps", "failures_json"),
+    "events": ("events", "payload_json"),
+    "emissions": ("emissions", "payload_json"),
+}
 _TOKEN = re.compile(
     r'(?P<key>"(?:[^"\\]|\\.)*+"(?=:))|(?P<string>"(?:[^"\\]|\\.)*+")|(?P<literal>[-+.\w]+)'
 )
@@ -67,8 +72,8 @@ def _indented(value: Any) -> str:
 def whole_value(instance: WorkflowInstance, kind: str, row: int) -> HttpResponse:
     """One of the instance's own values, or that of a step, an event or an emission."""
     if kind in _COLUMNS:
-        rows = getattr(instance, kind).filter(pk=row)
-        text = rows.values_list(_COLUMNS[kind], flat=True).first()
+        relation, column = _COLUMNS[kind]
+        text = getattr(instance, relation).filter(pk=row).values_list(column, flat=True).first()
     else:
         text = getattr(instance, f"{kind}_json") if f"{kind}_json" in VALUE_COLUMNS else None
     if text is None:

@@ -19,6 +19,7 @@ from .axis import Axis, Span, elapsed
 from .stored import Shown
 
 _DEEPEST = 6
+_LAST_FAILURES_TOLD = 4
 _KINDS = {
     "sleep": _("sleep"),
     "waitForEvent": _("event"),
@@ -57,8 +58,9 @@ class Row:
         self.branch = ".".join(branches)
         self.depth = min(len(self.around) - len(branches), _DEEPEST)
         self.failures: list[dict[str, Any]] = self.step.failures if self.step else []
+        self.told_failures = self.failures[:1] + self.failures[1:][-_LAST_FAILURES_TOLD:]
         seen = set()
-        for failure in self.failures:
+        for failure in self.told_failures:
             failure["repeated"] = failure["traceback"] in seen
             seen.add(failure["traceback"])
 

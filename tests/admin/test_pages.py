@@ -54,6 +54,15 @@ def test_failed_attempts_show_with_one_copy_of_their_traceback(operator, run, wo
     assert response.text.count('data-look="work errored"') == 3
 
 
+def test_many_failed_attempts_are_abridged_and_offered_whole(operator, run, workflow_harness):
+    instance = run(workflows.stubborn)
+    workflow_harness.advance("1 min")
+    response = operator.get(page_of(instance))
+    assert re.findall(r"Attempt (\d),", text_of(response)) == ["1", "6", "7", "8", "9"]
+    (address,) = re.findall(r'href="([^"]+/failures/[^"]+)"', response.text)
+    assert [each["attempt"] for each in operator.get(address).json()] == list(range(1, 10))
+
+
 def test_unreached_steps_are_shown(operator, run):
     instance = run(workflows.quick)
     WorkflowInstance.objects.update(unreached_json=json.dumps(["do:forgotten"]))
@@ -129,6 +138,7 @@ def test_reading_needs_the_view_permission_itself(staff, run):
     for address in (LIST, OVERVIEW, page_of(instance), values, log):
         assert client.get(address).status_code == 403
         assert client.get(address, headers={"X-Workflows-Live": "1"}).status_code == 403
+    assert f'href="{LIST}"' not in client.get("/admin/").text
     assert "eclined" not in client.post(action_of(instance, "retry_failed_step"), follow=True).text
     assert LogEntry.objects.count() == 1
 

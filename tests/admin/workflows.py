@@ -54,6 +54,11 @@ def retrying(event, step):
     step.do("charge", decline, retries=Retries(4, "40 s"))
 
 
+@workflow("admin-stubborn")
+def stubborn(event, step):
+    step.do("charge", decline, retries=Retries(8, "1 s"))
+
+
 @workflow("admin-undone")
 def undone(event, step):
     step.do("reserve", lambda: None, undo=lambda result: None)
