@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cache
+from time import monotonic
 from typing import Any
 
 from ..db.dialect import Columns, Dialect, Statement
@@ -28,6 +29,31 @@ _DETAILS = (
     "event_type",
     "event_key",
 )
+_SWEEP_SECONDS = 0.5
+_NO_FLOOR = (-(2**31), 0.0)
+
+
+class Backlog:
+    """Claims each batch from where the last one ended, while there are plenty.
+
+    An old snapshot, such as a backup's, keeps the index entries of all that was claimed since, and
+    a claim from the top would visit each of their rows. A sweep finds what the floor hides.
+    """
+
+    def __init__(self, definitions: Collection[Definition]) -> None:
+        self._definitions = definitions
+        self._floor = _NO_FLOOR
+        self._sweep_at = 0.0
+
+    def claim(self, session: Session, runner_id: int, limit: int) -> list[Claim]:
+        rows = []
+        if self._floor != _NO_FLOOR and monotonic() < self._sweep_at:
+            rows = _take_ready(session, runner_id, self._definitions, limit, self._floor)
+        if len(rows) < limit:
+            rows += _take_ready(session, runner_id, self._definitions, limit - len(rows))
+            self._sweep_at = monotonic() + _SWEEP_SECONDS
+        self._floor = (-max(rows)[0], max(rows)[1]) if len(rows) == limit > 1 else _NO_FLOOR
+        return to_claims(session, self._definitions, rows)
 
 
 def claim_ready(
@@ -39,13 +65,26 @@ def claim_ready(
     quarantined: bool = False,
 ) -> list[Claim]:
     """Take up to `limit` ready instances of these workflows, most urgent first."""
-    rows = session.write(
+    rows = _take_ready(session, runner_id, definitions, limit, quarantined=quarantined)
+    return to_claims(session, definitions, rows)
+
+
+def _take_ready(
+    session: Session,
+    runner_id: int,
+    definitions: Collection[Definition],
+    limit: int,
+    floor: tuple[int, float] = _NO_FLOOR,
+    quarantined: bool = False,
+) -> list[Any]:
+    return session.write(
         _claim(session.dialect, quarantined),
         runner=runner_id,
         names=[{"name": each.name, "number": each.version} for each in definitions],
         limit=limit,
+        lowest=floor[0],
+        oldest=floor[1],
     )
-    return to_claims(session, definitions, rows)
 
 
 def to_claims(
@@ -87,6 +126,7 @@ def _claim(sql: Dialect, quarantined: bool) -> Statement:
     most_urgent = f"""
         WHERE workflow_name = r.name AND version = r.number
             AND status = 'active' AND runner_id {owner}
+            AND priority >= CAST(%(lowest)s AS integer) AND due_at >= {sql.instant("%(oldest)s")}
         ORDER BY priority DESC, due_at LIMIT %(limit)s {sql.lock}
     """
     return take(

@@ -29,7 +29,7 @@ from .admitting import (
     read_usage,
     walk_lanes,
 )
-from .claiming import claim_ready, to_claims
+from .claiming import Backlog, to_claims
 
 _LANES_AT_ONCE = 100
 _LANE_DEPTH = 8
@@ -48,6 +48,7 @@ class Gatekeeper:
 
     def __init__(self, definitions: Collection[Definition], margin: bool = False) -> None:
         self._ordinary = [each for each in definitions if not each.is_limited]
+        self._backlog = Backlog(self._ordinary)
         self._gates = [_Gate(each, margin) for each in definitions if each.is_limited]
 
     @property
@@ -73,7 +74,7 @@ class Gatekeeper:
     def claim(self, session: Session, runner_id: int, limit: int) -> list[Claim]:
         offers = self._offers(session, limit) if self._gates else {}
         if not offers:
-            return claim_ready(session, runner_id, self._ordinary, limit) if self._ordinary else []
+            return self._backlog.claim(session, runner_id, limit) if self._ordinary else []
         rivals = most_urgent(session, self._ordinary, limit) if self._ordinary else []
         everyone = [*rivals, *(each for offer in offers.values() for each in offer)]
         winners = {each.pk: place for place, each in enumerate(sorted(everyone)[:limit])}
@@ -81,7 +82,7 @@ class Gatekeeper:
         for gate, offer in offers.items():
             claims += gate.admit(session, runner_id, [each for each in offer if each.pk in winners])
         if rivals and (room := sum(each.pk in winners for each in rivals)):
-            claims += claim_ready(session, runner_id, self._ordinary, room)
+            claims += self._backlog.claim(session, runner_id, room)
         return sorted(claims, key=lambda claim: winners.get(claim.pk, limit))
 
     def _offers(self, session: Session, limit: int) -> dict[_Gate, list[Candidate]]:
