@@ -75,7 +75,7 @@ class ConsoleAdmin(BaseDjangoObjectActions, _ModelAdmin):
     def get_urls(self) -> list[URLPattern]:
         # The library answers 500 for a key that is not a number.
         bad_key = re_path(r"^(?![0-9]{1,19}/actions/\w+/$).+/actions/\w+/$", _not_found)
-        return [bad_key, *super().get_urls()]
+        return [bad_key, *super().get_urls()]  # type: ignore[no-untyped-call]
 
     def allows(self, request: HttpRequest, permission: str, obj: Model | None = None) -> bool:
         check = getattr(self, f"has_{permission}_permission")
@@ -99,9 +99,9 @@ class ConsoleAdmin(BaseDjangoObjectActions, _ModelAdmin):
     def buttons(self, request: HttpRequest, obj: Model) -> list[dict[str, Any]]:
         """The object actions that this user may press."""
         return [
-            self._get_tool_dict(name)
+            self._get_tool_dict(name)  # type: ignore[no-untyped-call]
             | {"url": self.url_with_filters(request, "actions", obj.pk, name)}
-            for name in self.get_change_actions(request, str(obj.pk), "")
+            for name in self.get_change_actions(request, str(obj.pk), "")  # type: ignore[no-untyped-call]
             if self.offers(request, name, obj)
         ]
 

@@ -155,7 +155,7 @@ class EventForm(ConsoleForm):
         types = [type for type, _key in self.awaited] if reveal else []
         self.suggestions = list(dict.fromkeys([*types, *self.schemas()]))
         if len(types) > 1:
-            waits_named = (f"{type} ({key})" if key else type for type, key in self.awaited)
+            waits_named = (f"{type} ({key})" if key else str(type) for type, key in self.awaited)
             self.fields["type"].help_text = gettext("Awaited now: %s") % ", ".join(waits_named)
 
     def schemas(self) -> dict[str, Schema]:

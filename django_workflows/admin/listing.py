@@ -134,7 +134,8 @@ class InstanceListAdmin(ConsoleAdmin):
             "title": gettext("Workflow instances"),
             "no_runner": not WorkflowRunner.objects.alive().exists(),
         }
-        response: HttpResponse = super().changelist_view(request, context | (extra_context or {}))
+        context |= extra_context or {}
+        response: HttpResponse = super().changelist_view(request, context)  # type: ignore[no-untyped-call]
         return response
 
     def get_paginator(
