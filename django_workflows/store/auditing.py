@@ -72,12 +72,15 @@ def _rehearse(session: Session, stage: Stage, pks: list[int]) -> Iterator[Findin
     sql = session.dialect
     # Past the first token, which stands for "no history": that passage may be running now.
     columns = claimed_columns(sql, token="token + 1")
-    query = f"SELECT {columns} FROM {INSTANCES} WHERE id {among_claims(sql)}"
+    query = f"SELECT {columns} FROM {INSTANCES} WHERE id {among_claims(sql)} ORDER BY id"
     rows = session.read(query, claims=[{"id": pk} for pk in pks])
-    claims = to_claims(session, registry.all(), rows)
+    # The first two columns give the order, but an instance that waits for ever has no due time.
+    claims = to_claims(session, registry.all(), [(n, 0.0, *row[2:]) for n, row in enumerate(rows)])
     problems = {claim: stage.rehearse(claim) for claim in claims}
     # A history that a new run has replaced meanwhile does not belong to the params read before it.
     runs = set(WorkflowInstance.objects.filter(pk__in=pks).values_list("pk", "run_generation"))
     for claim, problem in problems.items():
+        # A passage refers to itself, so its history would wait for the garbage collector.
+        claim.history.clear()
         problem = problem if (claim.pk, claim.generation) in runs else None
         yield Finding(claim.definition.name, claim.definition.version, claim.instance_id, problem)

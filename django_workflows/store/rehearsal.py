@@ -33,6 +33,10 @@ class Problem(NamedTuple):
     remedy: str
 
 
+class _WriteRefused(BaseException):
+    """Stops the workflow's code, past its own `except Exception`."""
+
+
 class Stage:
     """All of a `Host` that a halted passage uses. It stores nothing."""
 
@@ -103,9 +107,9 @@ def _refuse_write(execute: Callable[..., Any], sql: str, *args: Any) -> Any:
     scope = current_scope.get()
     if scope is None or str(sql).lstrip().upper().startswith(_READS):
         return execute(sql, *args)
-    error = WorkflowUsageError(f"It writes to the database outside a step: {str(sql)[:80]!r}")
-    scope.passage.claim.fail(error)
-    raise error
+    message = f"It writes to the database outside a step: {str(sql)[:80]}"
+    scope.passage.claim.fail(WorkflowUsageError(message))
+    raise _WriteRefused
 
 
 def _judge(passage: Passage, body: Scope) -> Problem | None:

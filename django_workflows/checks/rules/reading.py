@@ -232,6 +232,7 @@ class _Reader(ast.NodeVisitor):
         with self._excusing([CLOCK, CHANCE] if method in ("sleep", "sleep_until") else []):
             given = [self.visit(each) for each in arguments]
         for each in given if method in ("all", "race", "any", "map") else ():
+            self._consume(node, each)
             if branch := self._followed(each, []):
                 self.enter(branch, [], {})
         return Meaning()

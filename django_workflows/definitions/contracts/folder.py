@@ -35,11 +35,15 @@ class Folder:
         try:
             # Given bytes, `json` takes a byte order mark and any line ends.
             contract = Contract.model_validate(json.loads(path.read_bytes()))
+            # A schema that can be compared with itself can be compared with any other.
+            contract.differences_to(contract)
         except ValidationError as error:
             first = error.errors()[0]
             cause = f"{'.'.join(map(str, first['loc'])) or 'The whole'}: {first['msg']}"
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             cause = str(error)
+        except (LookupError, TypeError, AttributeError, RecursionError):
+            cause = "One of its schemas is malformed"
         else:
             expected = self.path_of(contract)
             if expected.exists() and expected.samefile(path):

@@ -20,8 +20,6 @@ _DECIMAL_PATTERN = "^(?!^[-+.]*$)"
 
 
 def compare_schemas(where: str, old: Node | None, new: Node | None) -> list[Difference]:
-    if old == new:
-        return []
     return list(dict.fromkeys(_Comparison(old or {}, new or {}).of(where, old or {}, new or {})))
 
 
