@@ -18,6 +18,7 @@ MANAGE = "example_project/manage.py"
     [
         "check --fail-level WARNING",
         "makemigrations --check --dry-run",
+        "sync_workflow_contracts --check --dir example_project/workflow-contracts",
         "test shop --noinput",
     ],
 )

@@ -10,6 +10,7 @@ from django_workflows.models import WorkflowInstance
 
 from . import orders
 from .models import Order, Product
+from .onboarding import VERIFICATION, onboarding
 from .workflows import CatalogueRow, import_catalogue, process_order, take_stock
 
 _UNDECIDED = 4
@@ -30,6 +31,10 @@ def place_sample_orders() -> None:
     orders.cancel(orders.place("cancelled@example.com", {filters: 2}))
 
     import_catalogue.start([CatalogueRow(f"Tea no. {n}", Decimal(4), 20) for n in range(1, 61)])
+
+    onboarding.start({"email": "verify-me@example.com"}, id="verify-me")
+    verified = onboarding.start({"email": "verified@example.com"}, id="verified")
+    verified.send_event(VERIFICATION, event_id="sample")
 
 
 def keep_busy() -> Iterator[None]:

@@ -14,7 +14,7 @@ from django_workflows import (
     workflow,
 )
 
-from . import provider
+from . import onboarding, provider, takings  # noqa: F401 - two of them define workflows.
 from .models import Order, OrderLine, Payment, Product
 
 APPROVAL = "order.approved"

@@ -106,7 +106,7 @@ def test_a_breach_is_found_on_its_line(check, body):
 @pytest.mark.parametrize(
     "body",
     [
-        "step.do('a', timezone.now), step.do('b', uuid.uuid4), step.atomic('c', Entry.objects.count)",
+        "step.do('a', uuid.uuid4), step.atomic('b', Entry.objects.count)",
         "step.do('a', lambda: Entry.objects.get(pk=random.random()))",
         "def callback():\n    return time.time()\nstep.do('a', callback)",
         "step.do('a', make_callback())",
