@@ -10,12 +10,19 @@ from django.conf import settings as django_settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from .values.durations import parse_duration
 
+
+def _longer_than_zero(value: timedelta) -> timedelta:
+    if not value:
+        raise ValueError("It must be longer than zero.")
+    return value
+
+
 Duration = Annotated[timedelta, BeforeValidator(lambda value: parse_duration(value))]
-Interval = Annotated[Duration, Field(gt=timedelta(0))]
+Interval = Annotated[Duration, AfterValidator(_longer_than_zero)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 
 

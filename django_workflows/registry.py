@@ -81,7 +81,7 @@ class Definition:
         priority: int | None = None,
     ) -> Draft:
         instance_id = uuid4().hex if id is None else clean_instance_id(id)
-        payload = self.params.validate(params)
+        payload = self._payload(params)
         return Draft(
             instance_id,
             encode(payload, "params"),
@@ -104,13 +104,16 @@ class Definition:
         return Lane(key_of(self.concurrency, payload), admission)
 
     def encode_params(self, params: Any) -> str:
+        return encode(self._payload(params), "params")
+
+    def _payload(self, params: Any) -> Any:
         try:
-            return encode(self.params.validate(params), "params")
+            return self.params.validate(params)
         except InvalidParams:
             if params is not None:
                 raise
         # Params that are left out have no fields, so defaults apply and missing ones are named.
-        return self.encode_params({})
+        return self.params.validate({})
 
 
 def check_priority(priority: object) -> int:

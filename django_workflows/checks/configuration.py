@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import sqlite3
 from collections.abc import Iterator
+from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any
 
@@ -14,6 +16,7 @@ from pydantic import ValidationError
 from ..conf import Settings, read_settings
 from ..db.dialect import DIALECTS
 from ..models.tables import database_alias
+from ..values.durations import format_duration
 
 TAG = "workflows"
 _OLDEST_SQLITE = (3, 35)
@@ -38,9 +41,11 @@ def _explain(issue: Any) -> Error:
         known = f"The settings are: {', '.join(Settings.model_fields)}."
         hint = f"Did you mean {close[0]!r}?" if close else known
         return Error(f"WORKFLOWS has no setting {name!r}.", hint, id="django_workflows.E001")
+    default = Settings.model_fields[name].default
+    default = format_duration(default) if isinstance(default, timedelta) else default
     return Error(
         f"WORKFLOWS[{name!r}] is invalid: {issue['msg'].removeprefix('Value error, ')}",
-        hint=f"Correct it, or remove it to get the default, {Settings.model_fields[name].default}.",
+        hint=f"Correct it, or remove it to get the default, {default!r}.",
         id="django_workflows.E002",
     )
 
@@ -79,7 +84,7 @@ def _check_sqlite(connection: Any) -> Iterator[CheckMessage]:
     if connection.is_in_memory_db():
         return
     options = connection.settings_dict["OPTIONS"]
-    if "JOURNAL_MODE=WAL" not in "".join(options.get("init_command", "").upper().split()):
+    if not re.search(r"journal_mode\W+wal", options.get("init_command", ""), re.IGNORECASE):
         yield Warning(
             "Without SQLite's WAL mode, a runner's writes block the site's reads.",
             hint='Add "init_command": "PRAGMA journal_mode=WAL" to the database\'s OPTIONS.',

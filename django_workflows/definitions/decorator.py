@@ -168,7 +168,7 @@ def _annotation(function: Callable[..., Any], name: str) -> Any:
     names = {"Trigger": Trigger} | getattr(target, "__globals__", {})
     try:
         return get_type_hints(holder, names, include_extras=True)[name]
-    except NameError as error:
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
         raise WorkflowUsageError(
             f"The annotation of {name!r} at {origin_of(function)} cannot be read: {error}. Define "
             "or import its types at the top level of the module, not under TYPE_CHECKING."

@@ -14,7 +14,7 @@ from ..registry import registry
 from ..values.durations import parse_duration
 
 
-def duration(text: str) -> timedelta:
+def duration(text: str | timedelta) -> timedelta:
     try:
         return parse_duration(text)
     except InvalidDuration as error:

@@ -80,6 +80,9 @@ class Harness:
         """Have the steps with this name give `result`, or raise `error`, and not run."""
         if (result is _UNSET) == (error is _UNSET):
             raise WorkflowUsageError("mock_step() takes either result= or error=.")
+        kind = error if isinstance(error, type) else type(error)
+        if error is not _UNSET and not issubclass(kind, BaseException):
+            raise WorkflowUsageError(f"error= takes an exception or its class, not {error!r}.")
 
         def stand_in(*args: Any) -> Any:
             if error is not _UNSET:
@@ -153,7 +156,7 @@ class Harness:
                 report_ended_children(session)
             claims = keeper.claim(session, _RUNNER_ID, 1)
             for claim in claims:
-                with self._guard(claim):
+                with self._guard(claim), self._host.as_if_autocommit():
                     self._run_passage(claim)
             if not (claims or woken.instances or woken.children_ended or keeper.has_more):
                 deadline = min(woken.next_deadline or inf, keeper.opens_at)
@@ -179,6 +182,8 @@ class Harness:
             change = self._run_async(claim)
         else:
             change = run_to_end(run_passage(Passage(claim, host, ThreadDriver)))
+        if claim.fault is not None and host.is_interruption(claim.fault):
+            raise claim.fault
         while not host.workers.jobs.empty():
             host.workers.jobs.get()()
         host.finish(change)

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import AbstractContextManager
 from functools import partial
 from queue import SimpleQueue
 from threading import get_ident
@@ -20,6 +21,7 @@ from ..models.tables import caller_session
 from ..store import finishing
 from ..store.committing import commit
 from ..store.host import StoreHost
+from .autocommit import forgive_failed_query, stand_alone
 
 T = TypeVar("T")
 
@@ -86,6 +88,9 @@ class HarnessHost(StoreHost):
         self._thread = get_ident()
         self._hooks = len(self.session.connection.run_on_commit)
 
+    def as_if_autocommit(self) -> AbstractContextManager[None]:
+        return self.session.connection.execute_wrapper(partial(stand_alone, self.depth))
+
     def now(self) -> float:
         return self.time
 
@@ -99,6 +104,7 @@ class HarnessHost(StoreHost):
         self._flush()
 
     def _flush(self) -> None:
+        forgive_failed_query(self.session.connection, self.depth)
         while self._unsent:
             change = self._unsent.popleft()
             try:

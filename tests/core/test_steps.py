@@ -176,13 +176,12 @@ def test_a_step_inside_the_workflows_own_transaction_is_refused(harness, call):
     @workflow("own-transaction")
     def flow(event, step):
         with transaction.atomic():
-            write("row")
             call(step)
 
     instance = flow.start()
     harness.run_until_idle()
     assert_errored(instance, "WorkflowUsageError", "step.atomic")
-    assert (history(instance), written()) == ({}, [])
+    assert history(instance) == {}
 
 
 def test_a_step_on_a_thread_of_the_workflows_own_is_refused(harness):

@@ -3,8 +3,9 @@ from __future__ import annotations
 import os
 import signal
 import sys
+from argparse import ArgumentTypeError
 from datetime import timedelta
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any
 
 from django.conf import settings
@@ -12,6 +13,8 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError, connections
 from django.utils import autoreload
 
+from ...db.transient import is_transient
+from ...models import WorkflowRunner
 from ...models.tables import caller_session
 from ...registry import Definition, registry
 from ...runner.console import set_up_logging
@@ -46,19 +49,24 @@ class Command(BaseCommand):
                 "A runner cannot share an in-memory SQLite database. Use a file, or in tests "
                 "use django_workflows.testing.Harness."
             )
-        grace = options["shutdown_grace"]
-        grace = (duration(grace) if isinstance(grace, str) else grace).total_seconds()
-        runner_options = Options(options["concurrency"], options["burst"], grace)
+        try:
+            # call_command() does not parse keyword arguments.
+            grace = duration(options["shutdown_grace"]).total_seconds()
+            processes = positive(str(options["processes"]))
+            runner_options = Options(positive(str(options["concurrency"])), options["burst"], grace)
+        except ArgumentTypeError as error:
+            raise CommandError(str(error)) from None
         definitions = _in_queues(options["queue"])
         connections.close_all()
 
         if options["reload"]:
-            if not settings.DEBUG or options["processes"] > 1 or options["burst"]:
+            if not settings.DEBUG or processes > 1 or options["burst"]:
                 raise CommandError("--reload needs DEBUG, one process and no --burst.")
-            autoreload.run_with_reloader(lambda: Runner(definitions, runner_options).run())
-        elif options["processes"] > 1 and SUPERVISED not in os.environ:
+            _run_with_reloader(Runner(definitions, runner_options))
+        elif processes > 1 and SUPERVISED not in os.environ:
+            _require_tables()
             command = autoreload.get_child_arguments()
-            self._run(Supervisor(command, options["processes"], grace, options["burst"]))
+            self._run(Supervisor(command, processes, grace, options["burst"]))
         else:
             self._run(Runner(definitions, runner_options))
 
@@ -80,12 +88,41 @@ class Command(BaseCommand):
         try:
             service.run()
         except DatabaseError as error:
-            raise CommandError(
-                f"The runner cannot start: {error}\nHave you run `migrate`?"
-            ) from error
+            raise _cannot_start(error) from error
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+def _require_tables() -> None:
+    """A supervisor would keep starting children that cannot run."""
+    try:
+        WorkflowRunner.objects.exists()
+    except DatabaseError as error:
+        # The children wait for a database that is only down.
+        if not is_transient(error):
+            raise _cannot_start(error) from error
+    finally:
+        connections.close_all()
+
+
+def _cannot_start(error: DatabaseError) -> CommandError:
+    return CommandError(f"The runner cannot start: {error}\nHave you run `migrate`?")
+
+
+def _run_with_reloader(runner: Runner) -> None:
+    """A reload is a shutdown. If it were a crash, a few edits would error a running instance."""
+    running = Lock()
+
+    def run() -> None:
+        with running:
+            runner.run()
+
+    try:
+        autoreload.run_with_reloader(run)
+    finally:
+        runner.stop()
+        running.acquire()
 
 
 def _in_queues(queues: list[str] | str | None) -> list[Definition]:
