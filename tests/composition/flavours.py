@@ -1,0 +1,59 @@
+"""Workflows that are written once, with `await`, and registered as both plain and async."""
+
+import inspect
+from functools import partial
+
+from django_workflows import workflow
+
+FLAVOURS = ("plain", "async")
+
+
+class _Ready:
+    def __init__(self, value):
+        self.value = value
+
+    def __await__(self):
+        return self.value
+        yield
+
+
+def _finish(value):
+    """Plain steps block, so code that awaits nothing else ends in one go."""
+    while inspect.isawaitable(value):
+        try:
+            next(value.__await__())
+        except StopIteration as end:
+            value = end.value
+        else:
+            raise AssertionError("A plain workflow awaited something other than a step.")
+    return value
+
+
+def _blocking(argument):
+    if inspect.isfunction(argument) or isinstance(argument, partial):
+        return lambda *args: _finish(argument(*args))
+    return argument
+
+
+class AwaitablePlainSteps:
+    """The real plain `Steps`, with outcomes that can be awaited."""
+
+    def __init__(self, step):
+        self._step = step
+
+    def __getattr__(self, name):
+        method = getattr(self._step, name)
+        return lambda *args, **options: _Ready(method(*map(_blocking, args), **options))
+
+
+def register(flavour, name, body, **options):
+    def plain(event, step):
+        return _finish(body(event, AwaitablePlainSteps(step)))
+
+    return workflow(f"{name}-{flavour}", **options)(plain if flavour == "plain" else body)
+
+
+def in_both_flavours(body):
+    """For module level, where runners find it. Gives the workflows by flavour."""
+    name = f"{body.__module__}.{body.__name__}"
+    return {flavour: register(flavour, name, body) for flavour in FLAVOURS}
