@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain, count
 from typing import Any, TypeVar
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
 
 from ..engine.steps import Steps
 from ..engine.trigger import Trigger
-from ..registry import HookKind
+from ..registry import HookKind, registry
 from ..values.retries import Retries
 from .decorator import define, origin_of
 
@@ -50,6 +51,13 @@ def _register(kind: HookKind, function: Hook) -> Hook:
     def deliver(event: Trigger[Any], step: Steps) -> None:
         step.do("call", call, Transition(**event.payload), retries=_RETRIES)
 
-    name = f"on_{kind}:{function.__module__}.{function.__qualname__}"
-    define(name, deliver, origin=origin_of(function), hook=kind)
+    define(_free_name(kind, function), deliver, origin=origin_of(function), hook=kind)
     return function
+
+
+def _free_name(kind: HookKind, function: Any) -> str:
+    """Lambdas, and functions from one factory, share a name. They are numbered as they come."""
+    named = function if hasattr(function, "__qualname__") else type(function)
+    stem = f"on_{kind}:{named.__module__}.{named.__qualname__}"
+    names = chain([stem], (f"{stem}:{number}" for number in count(2)))
+    return next(name for name in names if name not in registry.hooks[kind])

@@ -72,6 +72,8 @@ class Agenda:
             del self._channels[wait.channel][wait]
             if not self._channels[wait.channel]:
                 del self._channels[wait.channel]
+        # A wait that found nothing after all is added again, and must not be due at once.
+        self._drop_spent()
 
     @property
     def deadline(self) -> float | None:
@@ -93,13 +95,11 @@ class Agenda:
             if not self._due:
                 return None
             first = self._due[0]
-            if first.arrival is not None:
-                return first
-            if first.at > passage.host.now():
+            if first.arrival is None and first.at > passage.host.now():
                 return None
             if not self._channels or self._read_at >= first.at:
                 return first
-            # A deadline wins only over events that were read after it.
+            # A deadline or an event wins only over channels that were read after it.
             self._read_at = inf
             await self._read(list(self._channels), first.at)
         return None

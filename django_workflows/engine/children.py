@@ -13,6 +13,8 @@ from ..registry import Definition, Draft
 from ..values.codec import encode
 from ..values.failures import describe_error, encode_error
 from .agenda import Wait
+from .keys import parse_key
+from .passage import Passage
 from .records import ABANDONED, CANCELLED, COMPLETED, ERRORED, Arrival, Change, ChildOutcome, Record
 from .scope import Scope
 from .transaction import unique_key
@@ -53,14 +55,17 @@ async def invoke(scope: Scope, key: str, brood: Brood) -> Any:
         await _start(scope, record, brood, record.number, lambda drafts: None)
         passage.waiting[record.number] = record
     if record.sequence is None:
-        await sit_out(_ChildWait(scope, record, brood))
+        cancelled = record.cancelled
+        await sit_out(ChildWait(scope, record) if cancelled else _OutputWait(scope, record, brood))
+    scope.note_waited()
     result = await passage.outcome(scope, record)
     if not brood.many:
         return result
     outputs = result["outputs"]
     for position, failure in result["failures"].items():
         outputs[int(position)] = WorkflowFailed(*failure)
-        passage.blame.add(outputs[int(position)], [record.number])
+        # It is a child's failure if it escapes, but no retry can change a stored outcome.
+        passage.blame.add(outputs[int(position)], [])
     return outputs
 
 
@@ -119,29 +124,54 @@ async def _start(
         raise
 
 
-class _ChildWait(Wait):
-    def __init__(self, scope: Scope, record: Record, brood: Brood) -> None:
+def cancelled_waits(passage: Passage) -> list[Record]:
+    """Steps whose children were cancelled with the instance, and may not have ended yet."""
+    return [
+        record
+        for record in tuple(passage.records.values())
+        if record.cancelled
+        and record.sequence is None
+        and record.attempts
+        and parse_key(record.key).kind in ("invoke", "invokeMany")
+    ]
+
+
+class ChildWait(Wait):
+    """Waits until a step's children have all ended. This base is for a step that is cancelled."""
+
+    def __init__(self, scope: Scope, record: Record) -> None:
         super().__init__(scope, record)
-        self.brood = brood
         self.channel = record.number
 
     async def fire(self, arrival: Arrival | None, turn: int | None) -> None:
-        passage, record, brood = self.scope.passage, self.record, self.brood
+        passage, record = self.scope.passage, self.record
         host, claim = passage.host, passage.claim
         read = partial(host.child_outcomes, claim, record.number)
         outcomes = await passage.driver.offload(host.readers, read)
         if outcomes is None:
             del claim.sightings[record.number]
             return
+        record.sequence = turn
+        self.settle(outcomes)
+        await passage.commit(record)
+
+    def settle(self, outcomes: list[ChildOutcome]) -> None:
+        self.scope.passage.settle(self.record, ABANDONED, error=CANCELLED)
+
+
+class _OutputWait(ChildWait):
+    def __init__(self, scope: Scope, record: Record, brood: Brood) -> None:
+        super().__init__(scope, record)
+        self.brood = brood
+
+    def settle(self, outcomes: list[ChildOutcome]) -> None:
+        passage, record, brood = self.scope.passage, self.record, self.brood
         failures = {
             position: _failure(brood.definition, outcome)
             for position, outcome in enumerate(outcomes)
             if outcome.status != "complete"
         }
-        record.sequence = turn
-        if record.cancelled:
-            passage.settle(record, ABANDONED, error=CANCELLED)
-        elif failures and not brood.return_exceptions:
+        if failures and not brood.return_exceptions:
             error = WorkflowFailed(*next(iter(failures.values())))
             passage.settle(record, ERRORED, error=encode_error(error))
         elif brood.many:
@@ -151,7 +181,6 @@ class _ChildWait(Wait):
             passage.settle(record, COMPLETED, result)
         else:
             passage.settle(record, COMPLETED, outcomes[0].output_json)
-        await passage.commit(record)
 
 
 def _failure(definition: Definition, child: ChildOutcome) -> tuple[str, str, Any]:

@@ -141,7 +141,7 @@ class Conductor:
         due = await self.agenda.next()
         if self._stirred:
             return True
-        if due is not None and self._turn is None:
+        if due is not None and self._turn is None and not passage.deciding:
             self._turn = passage.take_turn()
         with passage.lock:
             turn, future = next(iter(passage.turns.items())) if passage.turns else (None, None)
@@ -163,7 +163,9 @@ class Conductor:
 
     async def _rest(self) -> None:
         passage, host = self.passage, self.passage.host
-        deadline = None if passage.stopped or self._turn else self.agenda.deadline
+        deadline = (
+            None if passage.stopped or self._turn or passage.deciding else self.agenda.deadline
+        )
         if self._is_idle():
             if self._linger_until is None and not passage.stopped:
                 seconds = host.linger(passage.claim, deadline)

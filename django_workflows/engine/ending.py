@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import Cancelled, WorkflowUsageError
 from ..values.codec import decode, encode
 from ..values.failures import describe_error, encode_error, format_traceback
+from .children import ChildWait, cancelled_waits
 from .keys import NEST, UNDO, ancestors, parse_key
 from .log import log, summary
 from .passage import Passage
@@ -18,6 +19,7 @@ from .scope import Scope
 from .steps import AsyncSteps, Steps
 from .tracebacks import hide_engine_frames
 from .trigger import Trigger
+from .waits import sit_out
 from .work import Work, perform
 
 _ENDS = ("complete", "errored", "terminated")
@@ -29,7 +31,9 @@ async def run_passage(passage: Passage) -> Change:
     update = await _conclude(passage)
     if passage.running:
         # The result does not wait for a race's losers, but they need the claim to be recorded.
-        if update.get("status") in _ENDS:
+        # An errored instance does wait, if a cancel would have to undo what they are doing.
+        status = update.get("status")
+        if status in _ENDS and not (status == "errored" and passage.undoable):
             change = _change(passage, update)
             await passage.driver.offload(passage.host.workers, partial(passage.host.finish, change))
             update = {}
@@ -110,19 +114,27 @@ async def _conclude(passage: Passage) -> Row:
 
 async def _undo(passage: Passage) -> Scope | None:
     """Undo completed steps, newest first. Gives the last undo's scope, if there was any."""
-    if not passage.undoable:
+    # With asyncio.gather, one task's Cancelled ends the body while another still awaits a child.
+    awaiting = cancelled_waits(passage) if passage.cancel_delivered else []
+    if not (passage.undoable or awaiting):
         return None
     await passage.driver.drain()
     passage.undoing, passage.frozen = True, False
-    records = [passage.records[key] for key in passage.undoable if key in passage.records]
+    records = [passage.records[key] for key in tuple(passage.undoable) if key in passage.records]
     done = [record for record in records if record.status == COMPLETED]
+    done.sort(key=lambda record: record.sequence or 0, reverse=True)
     scope = None
-    for record in sorted(done, key=lambda record: record.sequence or 0, reverse=True):
+    for record in awaiting + done:
+        move = _undo_step if record.status == COMPLETED else _await_children
         scope = Scope(passage)
-        await passage.driver.enter(scope, partial(_undo_step, scope, record))
+        await passage.driver.enter(scope, partial(move, scope, record))
         if scope.unwinding or scope.error is not None:
             break
     return scope
+
+
+def _await_children(scope: Scope, record: Record) -> Any:
+    return scope.passage.driver.run(scope, record.key, sit_out(ChildWait(scope, record)))
 
 
 def _undo_step(scope: Scope, record: Record) -> Any:
@@ -198,12 +210,14 @@ def _ending(passage: Passage, status: str, cancelling: bool) -> Row:
 
 def unreached_steps(passage: Passage) -> list[str]:
     """Recorded steps that this passage's code should have come by, and did not."""
+    # A copy, because a race's loser may still be replaying on another thread.
+    unreached = dict(passage.unreached)
 
     def is_skipped(key: str) -> bool:
-        if passage.unreached[key].status == ABANDONED or UNDO in key:
+        if unreached[key].status == ABANDONED or UNDO in key:
             return True
         around = ancestors(key) if NEST in key else ()
         # Replay enters no callback of a step that has settled.
-        return any(each in passage.unreached or parse_key(each).kind == "do" for each in around)
+        return any(each in unreached or parse_key(each).kind == "do" for each in around)
 
-    return [key for key in passage.unreached if not is_skipped(key)]
+    return [key for key in unreached if not is_skipped(key)]

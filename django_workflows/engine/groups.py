@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from ..errors import Cancelled, WorkflowUsageError
 from ..values.failures import encode_error
-from .keys import NEST, ancestors
+from .keys import NEST, ancestors, parse_key
 from .records import COMPLETED, ERRORED, Record
 from .scope import Scope
 
@@ -76,17 +76,21 @@ class Group:
 
     def decide(self) -> bool:
         if self.winner is None and self._contenders and not self.record.cancelled:
-            # Several at once were replayed after a crash, so the history tells who was first.
-            self.winner = min(self._contenders, key=self._finished_at).index
+            first, *others = self._contenders
+            self.winner = (min(self._contenders, key=self._rank) if others else first).index
         if self.winner is not None:
             return self.winner in self.ended
         return len(self.ended) == len(self._indexes)
 
-    def _finished_at(self, branch: Branch) -> int:
-        if len(self._contenders) == 1:
-            return 0
+    def _rank(self, branch: Branch) -> tuple[bool, int]:
+        """Among branches replayed after a crash, one that took an event goes before the first."""
         records = tuple(self.scope.passage.records.values())
-        return max((r.sequence or 0 for r in records if r.key.startswith(branch.prefix)), default=0)
+        own = [record for record in records if record.key.startswith(branch.prefix)]
+        if not own:
+            return True, 0
+        last = max(own, key=lambda record: record.sequence or 0)
+        took_event = last.status == COMPLETED and parse_key(last.key).kind == "waitForEvent"
+        return not took_event, last.sequence or 0
 
     def outcome(self) -> tuple[Any, BaseException | None]:
         if self.winner is not None:
@@ -159,4 +163,9 @@ async def _store(group: Group, error: BaseException | None) -> None:
         passage.settle(record, COMPLETED, "null" if group.winner is None else str(group.winner))
     else:
         passage.settle(record, ERRORED, error=encode_error(error))
-    await passage.publish(scope, record)
+    after_a_wait = passage.turns is not None and any(each.waited for each in group.ended.values())
+    passage.deciding += after_a_wait
+    try:
+        await passage.publish(scope, record)
+    finally:
+        passage.deciding -= after_a_wait

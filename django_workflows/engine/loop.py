@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from threading import Thread
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,6 +17,9 @@ from .scope import Attempt, Scope, current_scope
 
 if TYPE_CHECKING:
     from .tasks import TaskDriver
+
+_END_SLEEP = asyncio.futures._set_result_unless_cancelled  # type: ignore[attr-defined]
+"""What the timer of `asyncio.sleep` calls."""
 
 
 class WorkflowLoop(asyncio.SelectorEventLoop):
@@ -70,9 +74,23 @@ class WorkflowLoop(asyncio.SelectorEventLoop):
         *args: Any,
         context: Context | None = None,
     ) -> asyncio.TimerHandle:
-        timer = super().call_at(when, callback, *args, context=context)
-        if driver := _watcher(current_scope.get()):
-            driver.expect(lambda: not timer.cancelled() and when > self.time())
+        scope = current_scope.get()
+        driver = _watcher(scope)
+        if scope is None or driver is None:
+            return super().call_at(when, callback, *args, context=context)
+        is_timeout = callback is not _END_SLEEP and scope.attempt is None and not scope.is_closed()
+        if is_timeout:
+            schedule = partial(super().call_at, when, context=context)
+            timer = driver.timeouts.set(scope, partial(callback, *args), schedule)
+        else:
+            timer = super().call_at(when, callback, *args, context=context)
+
+        def is_pending() -> bool:
+            # A pause or a cancel does not wait for a timeout, but replay must get past a sleep.
+            ignored = timer.cancelled() or (is_timeout and scope.passage.stopped)
+            return when > self.time() and not ignored
+
+        driver.expect(is_pending)
         return timer
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:

@@ -16,7 +16,7 @@ from .scope import Scope
 
 
 async def now(scope: Scope, key: str) -> datetime:
-    moment: datetime = await _note(scope, key, to_datetime(scope.passage.host.now()))
+    moment: datetime = await note(scope, key, to_datetime(scope.passage.host.now()))
     return moment
 
 
@@ -26,8 +26,8 @@ async def patched(scope: Scope, key: str) -> bool:
         # Replay only: a halted passage or a lost branch must still find its way.
         if passage.stopped or scope.is_closed():
             return False
-        return bool(await _note(scope, key, False))
-    return bool(await _note(scope, key, True))
+        return bool(await note(scope, key, False))
+    return bool(await note(scope, key, True))
 
 
 def _has_gone_further(scope: Scope) -> bool:
@@ -39,7 +39,7 @@ def _has_gone_further(scope: Scope) -> bool:
     return any(key.startswith(scope.prefix) and NEST not in key[start:] for key in unreached)
 
 
-async def _note(scope: Scope, key: str, value: object) -> Any:
+async def note(scope: Scope, key: str, value: object) -> Any:
     passage = scope.passage
     record = await passage.open(scope, key)
     if record.sequence is None:

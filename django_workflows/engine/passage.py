@@ -38,6 +38,8 @@ class Passage:
     frozen = False
     """Undoing has begun, so the body may only replay."""
     cancel_delivered = False
+    deciding = 0
+    """How many groups that a wait has ended are being stored. Each may yet win a race."""
     next_params_json: str | None = None
     deadline: float | None = None
     """When a suspended passage is next due."""

@@ -38,6 +38,9 @@ class Scope:
     """The waits that made plain code unwind."""
     wants_thread = False
     """Plain code unwound to be entered again on a thread of its own."""
+    waited = False
+    """A wait has ended in it, or in a scope inside it."""
+    task: Task[Any] | None = None
     value: Any = None
     error: BaseException | None = None
 
@@ -81,6 +84,10 @@ class Scope:
     def before_first_step(self) -> None:
         pass
 
+    def note_waited(self) -> None:
+        for scope in self.chain():
+            scope.waited = True
+
     def unwind(self) -> BaseException:
         """The exception that stops this code."""
         self.unwinding += 1
@@ -111,7 +118,6 @@ class Attempt(Scope):
     """A state to publish in the commit that records success."""
     emitted = 0
     on_loop = False
-    task: Task[Any] | None = None
     executor: Executor | None = None
     parked_tasks = 0
     parent: Scope

@@ -11,8 +11,9 @@ import inspect
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import iscoroutinefunction
@@ -26,6 +27,7 @@ from .loop import WorkflowLoop
 from .passage import Passage
 from .records import Change
 from .scope import Attempt, Scope, current_scope
+from .timeouts import Timeouts
 from .transaction import fulfil
 
 T = TypeVar("T")
@@ -55,6 +57,10 @@ class TaskDriver:
             assert self._root is not None
             self._conductor = Conductor(self, self._root)
         return self._conductor
+
+    @cached_property
+    def timeouts(self) -> Timeouts:
+        return Timeouts()
 
     def stir(self) -> None:
         if self._conductor is not None:
@@ -97,7 +103,7 @@ class TaskDriver:
         self._last_call[label] = task, self._calls, scope
         if other is None or other is task or other_scope is not scope:
             return
-        if other.done() if task is self.main else called <= self._tasks[task]:
+        if other.done() if task in (self.main, scope.task) else called <= self._tasks[task]:
             return
         self.passage.claim.fail(
             WorkflowUsageError(
@@ -205,7 +211,7 @@ class TaskDriver:
                 self.loop.call_soon_threadsafe(begin)
             return attempt.call(work.function, *work.args)
 
-        result = await self.offload(workers, call)
+        result = await self.offload(workers, call, may_leave=True)
         if not inspect.isawaitable(result):
             return result
         attempt.on_loop = True
@@ -226,21 +232,29 @@ class TaskDriver:
         finally:
             self.busy -= 1
 
-    async def offload(self, workers: Workers, work: Callable[[], T]) -> T:
+    async def offload(self, workers: Workers, work: Callable[[], T], may_leave: bool = False) -> T:
+        """A task that is cancelled waits for work that has begun, which may yet commit a step."""
         future: Future[T] = Future()
-        finished: asyncio.Future[None] = self.loop.create_future()
-        future.add_done_callback(lambda _: self.loop.resolve_soon(finished))
+        finished = self._end_of(future)
         job: Job = workers.run(partial(copy_context().run, fulfil, future, work))
         self.busy += 1
         try:
             await finished
         except asyncio.CancelledError:
             future.cancel()
+            while not (may_leave or future.done()):
+                with suppress(asyncio.CancelledError):
+                    await self._end_of(future)
             job.abandon()
             raise
         finally:
             self.busy -= 1
         return future.result()
+
+    def _end_of(self, future: Future[Any]) -> asyncio.Future[None]:
+        finished: asyncio.Future[None] = self.loop.create_future()
+        future.add_done_callback(lambda _: self.loop.resolve_soon(finished))
+        return finished
 
     async def park(self, scope: Scope, wait: Wait | None = None) -> None:
         if scope.is_closed():
@@ -249,7 +263,7 @@ class TaskDriver:
 
     async def fan_out(self, scope: Scope, group: Group) -> None:
         ended: asyncio.Queue[Branch] = asyncio.Queue()
-        tasks: set[asyncio.Task[None]] = set()
+        entered = 0
 
         async def enter(branch: Branch) -> None:
             await self._enter(branch, branch.function)
@@ -258,21 +272,22 @@ class TaskDriver:
         try:
             while True:
                 while branch := group.next_branch():
-                    task = self.loop.create_task(enter(branch))
-                    task.add_done_callback(tasks.discard)
-                    tasks.add(task)
+                    branch.task = self.loop.create_task(enter(branch))
+                    entered += 1
                 if group.decide():
                     break
+                if not entered:
+                    # The scope is closed, and each branch has replayed as far as it got.
+                    raise scope.unwind()
                 branch = await ended.get()
+                entered -= 1
                 if not branch.unwinding:
                     group.end(branch)
-                elif not group.is_lost(branch.index):
-                    raise scope.unwind()
         except BaseException:
             group.winner = -1
             raise
         finally:
-            if tasks and self._conductor is not None:
+            if entered and self._conductor is not None:
                 self._conductor.dismiss_closed()
 
     async def drain(self) -> None:

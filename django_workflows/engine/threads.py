@@ -7,7 +7,7 @@ a worker, so replay needs no threads, and a race sees all of its waits before it
 
 from __future__ import annotations
 
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from queue import SimpleQueue
@@ -117,17 +117,23 @@ class ThreadDriver:
 
     async def fan_out(self, scope: Scope, group: Group) -> None:
         workers = self.host.workers
-        wanting: deque[Branch] = deque()
+        wanting: OrderedDict[int, Branch] = OrderedDict()
         running = 0
 
         def file(branch: Branch) -> None:
-            if branch.wants_thread:
-                wanting.append(Branch(group, branch.index))
-            elif not branch.unwinding:
+            if not branch.unwinding:
                 group.end(branch)
-            elif not branch.group.is_lost(branch.index):
+            elif not group.is_lost(branch.index):
+                if branch.wants_thread:
+                    wanting[branch.index] = branch
                 for wait in branch.parked:
                     watch.agenda.add(wait, branch)
+
+        def take_up(branch: Branch) -> Branch:
+            wanting.pop(branch.index, None)
+            for wait in branch.parked:
+                watch.agenda.remove(wait)
+            return Branch(group, branch.index)
 
         def enter_here(branch: Branch) -> None:
             branch.inline = True
@@ -149,18 +155,16 @@ class ThreadDriver:
                 if not watch.inbox.empty():
                     ended = watch.inbox.get()
                 elif woken := await watch.fire_next(busy=running > 0):
-                    for wait in woken.parked:
-                        watch.agenda.remove(wait)
-                    enter_here(Branch(group, woken.index))
+                    enter_here(take_up(woken))
                     continue
                 elif wanting and _is_inline(scope):
                     scope.wants_thread = True
-                    raise scope.unwind()
+                    raise watch.give_up()
                 elif wanting or running:
                     while wanting and running < workers.size:
                         running += 1
                         # Inner groups go first, which bounds the parents that wait on a thread.
-                        job = partial(enter_on_worker, wanting.popleft())
+                        job = partial(enter_on_worker, take_up(next(iter(wanting.values()))))
                         workers.run(job, first=_in_branch(scope))
                     ended = await watch.block()
                 elif await watch.linger():
@@ -248,7 +252,8 @@ class _Watch:
 
     def give_up(self) -> BaseException:
         self.scope.parked += tuple(self.agenda.owners)
-        self.passage.wakes_seen = self.agenda.wakes_seen
+        if not _in_branch(self.scope):
+            self.passage.wakes_seen = self.agenda.wakes_seen
         return self.scope.unwind()
 
 

@@ -68,7 +68,8 @@ class StepTransaction:
             return
         attempt.emitted += 1
         send = partial(attempt.passage.send, None, Change(attempt.passage.claim, emission=emission))
-        if attempt.on_loop:
+        # On SQLite, the commit would wait for the lock that the callback's own transaction holds.
+        if attempt.on_loop or attempt.passage.host.in_transaction():
             send(lambda: None)
         else:
             attempt.passage.host.commit(send)

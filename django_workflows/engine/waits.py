@@ -45,6 +45,7 @@ async def sleep(scope: Scope, key: str, deadline: Callable[[float], float]) -> N
         if record.wake_at is None:
             record.wake_at = deadline(scope.passage.host.now())
         await sit_out(_Sleep(scope, record))
+    scope.note_waited()
     await scope.passage.outcome(scope, record)
 
 
@@ -71,6 +72,7 @@ async def await_event(
             record.wake_at = passage.host.now() + request.timeout
             passage.save(record)
         await sit_out(wait(scope, record, request))
+    scope.note_waited()
     return await passage.outcome(scope, record)
 
 

@@ -1,8 +1,10 @@
 import datetime
+
 import django.db.models.deletion
 import django.db.models.expressions
-import django_workflows.db.fields
 from django.db import migrations, models
+
+import django_workflows.db.fields
 
 
 class Migration(migrations.Migration):
@@ -384,6 +386,12 @@ class Migration(migrations.Migration):
                     models.CharField(
                         choices=[("held", "Held"), ("running", "Running"), ("ended", "Ended")],
                         max_length=7,
+                    ),
+                ),
+                (
+                    "at_once",
+                    models.IntegerField(
+                        help_text="How many of the step's children may run.", null=True
                     ),
                 ),
                 (

@@ -46,6 +46,7 @@ class ChildLink(models.Model):
         "WorkflowInstance", models.DO_NOTHING, "parent_links", db_constraint=False
     )
     state = models.CharField(max_length=7, choices=State)
+    at_once = models.IntegerField(null=True, help_text="How many of the step's children may run.")
 
     objects = PrimaryQuerySet.as_manager()
 

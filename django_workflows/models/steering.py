@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from .instance import WorkflowInstance  # noqa: F401 - named in the base class.
 
 _AT_ONCE = 500
+_EVENT_IDS_KEPT = timedelta(days=7)
+"""A sender may repeat an event that an earlier run of an endless workflow has consumed."""
 _DISOWNED: dict[str, Any] = {"runner_id": None, "token": F("token") + 1, "crashes": 0}
 _NO_LANE = dict.fromkeys(["limit_key", "admission"])
 _NO_OUTCOME = dict.fromkeys(
@@ -133,6 +135,7 @@ class InstanceQuerySet(PrimaryQuerySet["WorkflowInstance"]):
     @alters_data
     def delete(self) -> tuple[int, dict[str, int]]:
         with caller_session().atomic():
+            self._held_children().exclude(pk__in=self.values("pk")).terminate()
             self.filter(awaited=True)._post(Wake.Kind.ENDED)
             return super(InstanceQuerySet, self.only("pk")).delete()
 
@@ -147,9 +150,11 @@ class InstanceQuerySet(PrimaryQuerySet["WorkflowInstance"]):
 
     def continue_as_new(self, params_json: str, version: int) -> None:
         """For the runner that holds these instances."""
-        WorkflowEvent.objects.filter(instance__in=self, consumed_by__isnull=False).delete()
+        now = caller_session().now()
+        consumed = WorkflowEvent.objects.filter(instance__in=self, consumed_by__isnull=False)
+        consumed.filter(Q(event_id=None) | Q(created_at__lt=now - _EVENT_IDS_KEPT)).delete()
         self._begin_again(
-            caller_session().now(),
+            now,
             params_json=params_json,
             version=version,
             status=F("status"),
@@ -192,6 +197,11 @@ class InstanceQuerySet(PrimaryQuerySet["WorkflowInstance"]):
         links = ChildLink.objects.filter(Exists(is_open), parent__in=parents)
         return self._among(links.values("child"))
 
+    def _held_children(self) -> InstanceQuerySet:
+        """Those that wait for their turn, which only their links can give them."""
+        links = ChildLink.objects.filter(parent__in=self.values("pk"), state="held")
+        return self._among(links.values("child"))
+
     def _move_to_highest_version(self) -> None:
         for name in set(self.values_list("workflow_name", flat=True)):
             if (highest := registry.find(name)) is None:
@@ -204,6 +214,7 @@ class InstanceQuerySet(PrimaryQuerySet["WorkflowInstance"]):
 
     def _begin_again(self, now: datetime, **values: Any) -> int:
         self._awaited_children().terminate()
+        self._held_children().terminate()
         ChildLink.objects.filter(parent__in=self).delete()
         WorkflowStep.objects.filter(instance__in=self).delete()
         WorkflowEmission.objects.filter(instance__in=self).delete()
@@ -221,12 +232,22 @@ class InstanceQuerySet(PrimaryQuerySet["WorkflowInstance"]):
             with transaction.atomic(self.db):
                 children.retry_failed_step(delay)
                 unfinished = children.filter(status__in=UNFINISHED)
-                links.filter(child__in=unfinished, state="ended").update(state="running")
+                revived = links.filter(child__in=unfinished, state="ended")
+                for step, at_once in set(
+                    revived.exclude(at_once=None).values_list("step_number", "at_once")
+                ):
+                    self._hold(revived.filter(step_number=step).order_by("position")[at_once:])
+                revived.update(state="running")
                 if links.exclude(child__in=children.filter(status__in=[*UNFINISHED, "complete"])):
                     raise FailedStepNotRetryable
         except FailedStepNotRetryable:
             return False
         return True
+
+    def _hold(self, links: Any) -> None:
+        """Have revived children wait for their turn again."""
+        self._among(links.values("child")).update(status="waiting", due_at=None)
+        ChildLink.objects.filter(pk__in=links.values("pk")).update(state="held")
 
 
 def _reopen(steps: Any, now: datetime, pause: timedelta) -> None:

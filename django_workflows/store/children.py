@@ -9,6 +9,7 @@ from functools import cache
 from ..db.dialect import Columns, Dialect, Statement
 from ..db.session import Session
 from ..engine.records import ChildOutcome, Claim
+from ..errors import WorkflowUsageError
 from ..models import ChildLink, Wake, WorkflowInstance
 from ..models.starting import insert_instances
 from ..models.status import UNFINISHED
@@ -17,6 +18,7 @@ from ..registry import Definition, Draft
 
 _AT_ONCE = 2000
 _LINK: Columns = {"position": "bigint", "child_id": "bigint", "state": "text"}
+_BROOD: Columns = {"parent": "bigint", "step": "bigint"}
 
 
 def start_children(
@@ -41,7 +43,8 @@ def start_children(
         for position, draft in enumerate(drafts)
         for row in [inserted.get(draft.instance_id)]
     ]
-    session.write(_link(session.dialect), parent=claim.pk, step=step, links=links)
+    at_once = next((position for position, draft in enumerate(drafts) if draft.held), None)
+    session.write(_link(session.dialect), parent=claim.pk, step=step, at_once=at_once, links=links)
     # Under the parent's lock, a cancel either comes later and finds the links, or is seen here.
     parent = WorkflowInstance.objects.filter(pk=claim.pk).select_for_update(no_key=True)
     if cancellable and any(parent.values_list("cancel_requested", flat=True)):
@@ -55,6 +58,11 @@ def _adopt(claim: Claim, definition: Definition, draft: Draft) -> int:
         workflow_name=definition.name, instance_id=draft.instance_id
     )
     child = row.select_for_update(no_key=True).get()
+    if child.pk in _self_and_those_waiting(claim.pk):
+        raise WorkflowUsageError(
+            f"{claim.definition.name}/{claim.instance_id} would wait for itself by awaiting "
+            f"{child}. Give the child another id."
+        )
     if child.parent_id == claim.pk and child.awaited and not child.parent_links.exists():
         # It served an earlier run of this parent.
         row.update(params_json=draft.params_json, version=definition.version)
@@ -64,12 +72,23 @@ def _adopt(claim: Claim, definition: Definition, draft: Draft) -> int:
     return child.pk
 
 
+def _self_and_those_waiting(pk: int) -> set[int]:
+    found: set[int] = set()
+    newest = {pk}
+    while newest:
+        found |= newest
+        links = ChildLink.objects.filter(child__in=newest).exclude(state="ended")
+        newest = set(links.values_list("parent", flat=True)) - found
+    return found
+
+
 @cache
 def _link(sql: Dialect) -> Statement:
     return (
         f"""
-        INSERT INTO {LINKS} (parent_id, step_number, position, child_id, state)
-        SELECT %(parent)s, %(step)s, position, child_id, state FROM {sql.rows("links", _LINK)}
+        INSERT INTO {LINKS} (parent_id, step_number, at_once, position, child_id, state)
+        SELECT %(parent)s, %(step)s, CAST(%(at_once)s AS integer), position, child_id, state
+        FROM {sql.rows("links", _LINK)}
         """,
     )
 
@@ -81,19 +100,31 @@ def report_ended_children(session: Session) -> None:
         if not session.try_lock("children"):
             return
         ended = session.write(_close_links(session.dialect))
+        places = Counter((parent, step) for parent, step, state in ended if state != "held")
+        broods = [{"parent": parent, "step": step} for parent, step in {row[:2] for row in ended}]
         wakes = []
-        for (parent, step), count in Counter((parent, step) for parent, step, _ in ended).items():
-            brood = ChildLink.objects.filter(parent=parent, step_number=step)
-            places = count - ended.count((parent, step, "held"))
-            held = dict(
-                brood.filter(state="held").order_by("position").values_list("pk", "child")[:places]
-            )
+        for parent, step, held, running in session.read(_left(session.dialect), broods=broods):
             if held:
-                ChildLink.objects.filter(pk__in=list(held)).update(state="running")
-                wakes += [Wake(instance_pk=child, kind=Wake.Kind.START) for child in held.values()]
-            elif not brood.filter(state__in=["held", "running"]).exists():
+                wakes += _release(parent, step, places[parent, step])
+            elif not running:
                 wakes.append(Wake(instance_pk=parent, kind=Wake.Kind.NEWS))
         Wake.objects.bulk_create(wakes)
+
+
+def _release(parent: int, step: int, count: int) -> list[Wake]:
+    held = ChildLink.objects.filter(parent=parent, step_number=step, state="held")
+    first = dict(held.order_by("position").values_list("pk", "child")[:count])
+    ChildLink.objects.filter(pk__in=list(first)).update(state="running")
+    return [Wake(instance_pk=child, kind=Wake.Kind.START) for child in first.values()]
+
+
+@cache
+def _left(sql: Dialect) -> str:
+    any_in = f"SELECT 1 FROM {LINKS} WHERE parent_id = r.parent AND step_number = r.step AND state"
+    return f"""
+        SELECT r.parent, r.step, ({any_in} = 'held' LIMIT 1), ({any_in} = 'running' LIMIT 1)
+        FROM {sql.rows("broods", _BROOD)}
+    """
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import timedelta
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef
 
 from ..db.session import Session
 from ..models import RateMark, Wake, WorkflowEmission, WorkflowInstance, WorkflowStep
@@ -16,14 +16,14 @@ def tidy(session: Session) -> float:
     """Gives the seconds until it should run again."""
     cutoff = session.now() - EMISSIONS_KEPT
     old = WorkflowEmission.objects.filter(created_at__lt=cutoff).order_by()
-    for pk, key in old.values_list("instance", "step_key").distinct():
-        ended = WorkflowInstance.objects.filter(pk=pk, completed_at__lt=cutoff)
-        settled = WorkflowStep.objects.filter(
-            ~Q(status="waiting"), instance=pk, key=key, updated_at__lt=cutoff
-        )
-        if ended.exists() or settled.exists():
+    for pk in set(old.values_list("instance", flat=True).distinct()):
+        spent = old.filter(instance=pk)
+        if not WorkflowInstance.objects.filter(pk=pk, completed_at__lt=cutoff).exists():
+            steps = WorkflowStep.objects.filter(instance=pk, updated_at__lt=cutoff)
+            spent = spent.filter(step_key__in=steps.exclude(status="waiting").values("key"))
+        if spent.exists():
             with session.atomic():
-                old.filter(instance=pk, step_key=key).delete()
+                spent.delete()
     orphans = Wake.objects.exclude(kind=Wake.Kind.ENDED).exclude(
         Exists(WorkflowInstance.objects.filter(pk=OuterRef("instance_pk")))
     )

@@ -81,7 +81,9 @@ class Generator:
 
     def wait(self):
         pick = self.random
-        return self.node("wait", type=pick.choice(TYPES), key=pick.choice(KEYS), delay=self.seconds(3))
+        return self.node(
+            "wait", type=pick.choice(TYPES), key=pick.choice(KEYS), delay=self.seconds(3)
+        )
 
     def branch(self, depth, undo):
         return self.sequence(depth - 1, undo, first=[self.sleep()])
@@ -198,7 +200,9 @@ def check_promises(instance):
         assert undone == undoable[::-1]
     if instance.status != "errored":
         assert [step.key for step in steps if step.status == "waiting"] == []
-    taken = {event.consumed_by: event.payload for event in instance.events.exclude(consumed_by=None)}
+    taken = {
+        event.consumed_by: event.payload for event in instance.events.exclude(consumed_by=None)
+    }
     waits = [step for step in steps if step.event_type and step.status == "completed"]
     assert taken == {step.key: step.result["payload"] for step in waits}
     assert instance.unreached_steps == []

@@ -103,7 +103,9 @@ def test_a_running_callback_finishes_and_is_undone(define, harness, is_last):
     assert calls == ["told: True", "undo told: True"]
 
 
-def test_a_cancel_that_lands_after_the_last_step_still_undoes(define, harness, flavour, monkeypatch):
+def test_a_cancel_that_lands_after_the_last_step_still_undoes(
+    define, harness, flavour, monkeypatch
+):
     calls = Calls()
     finish = harness._host.finish
 

@@ -31,7 +31,11 @@ def test_each_run_has_an_empty_history_and_the_unconsumed_events(agent, harness,
     instance.send_event("other")
     harness.run_until_idle()
 
-    assert (status(instance), instance.run_generation, instance.params) == ("waiting", 3, ["a", "b"])
+    assert (status(instance), instance.run_generation, instance.params) == (
+        "waiting",
+        3,
+        ["a", "b"],
+    )
     assert steps(instance) == {"waitForEvent:message": "waiting"}
     assert [event.type for event in instance.events.all()] == ["other"]
     instance.send_event("message", "stop")
@@ -51,7 +55,11 @@ def test_an_event_id_is_remembered_for_a_week_across_runs(agent, harness, calls)
 def test_news_that_races_the_end_of_a_run_is_not_lost(agent, harness, calls, monkeypatch, news):
     instance = agent.start([])
     finish = harness._host.finish
-    moves = [lambda: instance.send_event("message", "stop") if news == "event" else getattr(instance, news)()]
+    moves = [
+        lambda: (
+            instance.send_event("message", "stop") if news == "event" else getattr(instance, news)()
+        )
+    ]
 
     def interfere(change):
         if "next_params_json" in change.update and moves:

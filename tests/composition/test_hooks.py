@@ -39,7 +39,9 @@ def test_every_ending_is_heard_once(order, heard, harness):
     harness.advance("1 day")
 
     assert Transition(order.name, "complete", 1, "complete", Decimal(2), None) in heard
-    assert sorted((each.instance_id, each.status, each.error and each.error["name"]) for each in heard) == [
+    assert sorted(
+        (each.instance_id, each.status, each.error and each.error["name"]) for each in heard
+    ) == [
         ("cancelled", "terminated", "Cancelled"),
         ("complete", "complete", None),
         ("errored", "errored", "TypeError"),

@@ -5,7 +5,6 @@ from functools import partial
 import pytest
 
 from django_workflows import WaitForEventTimeoutError
-from django_workflows.models import Wake
 
 from .probes import Calls, Declined, failure, status, steps, unconsumed
 
@@ -41,9 +40,9 @@ def test_of_two_buffered_events_only_the_earlier_is_consumed(define, harness, sh
 
 def test_a_loop_of_races_keeps_the_order_of_events_that_it_has_not_been_told_of(define, harness):
     def send_more():
+        harness._host.time += 1
         instance.send_event("a")
         instance.send_event("b")
-        Wake.objects.all().delete()
 
     @define
     async def inbox(event, step):
@@ -168,6 +167,7 @@ def test_a_retry_after_any_failed_tries_its_branches_again(run):
     assert instance.result() == "b"
 
 
+@pytest.mark.parametrize("flavour", ["plain"])
 def test_a_decision_that_a_crash_lost_goes_to_the_branch_that_took_an_event(run):
     @run
     async def instance(event, step):
@@ -175,7 +175,7 @@ def test_a_decision_that_a_crash_lost_goes_to_the_branch_that_took_an_event(run)
         await step.wait_for_event("end", type="end")
         return getattr(winner, "type", winner)
 
-    # Both settled at about one time, and the runner died before it stored which had won.
+    # Both settled at once, as only threads can, and the runner died before it stored which had won.
     instance.steps.exclude(key__endswith="do:work").exclude(key__endswith=":go").delete()
     taken = '{"type":"go","payload":null,"timestamp":"2020-01-01T00:00:00+00:00"}'
     instance.steps.filter(key__endswith=":go").update(

@@ -161,7 +161,9 @@ def test_a_failed_undo_stops_there_until_it_is_retried(run, harness, cancelled):
     assert calls[3:] == ["undo c", "undo b", "undo b"]
     calls.broken.clear()
     instance.retry_failed_step()
-    assert failure(instance) == (CANCELLED if cancelled else ("errored", "WaitForEventTimeoutError"))
+    assert failure(instance) == (
+        CANCELLED if cancelled else ("errored", "WaitForEventTimeoutError")
+    )
     assert calls[6:] == ["undo b", "undo a"]
 
 
