@@ -61,6 +61,10 @@ class Fleet:
         self.everyone.append(runner)
         return runner
 
+    def wait_until_joined(self):
+        for runner in self.runners:
+            self._pick([runner])
+
     def strike(self, fault):
         getattr(self, fault)()
         self.struck[fault] += 1
@@ -125,9 +129,10 @@ class Fleet:
     def stop(self):
         for thaw in self._thaws.values():
             thaw.join()
+        # Until then, a runner may not be handling signals.
+        self.wait_until_joined()
         for runner in self.runners:
-            # Until it has joined, a runner may not be handling signals yet.
-            self._pick([runner]).terminate()
+            runner.terminate()
         self.unclean_exits = [
             each for each in self.everyone if each.wait() and each not in self._killed
         ]

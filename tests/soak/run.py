@@ -28,6 +28,7 @@ def soak(options, cluster, directory):
     modules = [mix.__name__, *(["tests.soak.sabotage"] if options.without else [])]
     began = time.monotonic()
     with Fleet(cluster, directory, random, options.timeout, modules) as fleet, site.answering():
+        fleet.wait_until_joined()
         _load(site, fleet, _plan(random, options), options)
         _settle(site, options.patience)
         fleet.stop()
