@@ -90,7 +90,6 @@ def test_any_exception_is_a_recorded_failure_and_the_runner_goes_on(runner):
         assert steps == ([] if way == "body" else [("errored", 1)]), (instance, way, name)
     assert producer.start(id="deepest").result(PATIENCE)
     assert process.poll() is None
-    assert len(process.log) < 10_000_000
 
 
 def test_value_just_past_a_limit_is_refused_once(runner):

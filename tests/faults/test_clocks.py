@@ -2,10 +2,10 @@
 
 import os
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
-import freezegun
 import pytest
+import time_machine
 from django.utils import timezone
 
 from django_workflows import workflow
@@ -18,10 +18,6 @@ NAP = 1.0
 LONGEST = 30
 
 
-def true_time():
-    return time.clock_gettime_ns(time.CLOCK_MONOTONIC) / 1e9
-
-
 class ShiftedClock:
     """Stands in for the database's, which a test cannot set."""
 
@@ -32,16 +28,16 @@ class ShiftedClock:
 
 
 if hours := os.environ.get("TEST_CLOCK_AHEAD"):
-    freezegun.freeze_time(datetime.now(UTC) + timedelta(hours=int(hours)), tick=True).start()
+    time_machine.travel(time.time() + int(hours) * 3600).start()
 
 
 @workflow("faults-napper")
 def napper(event, step):
-    marks = [step.do("mark", true_time)]
+    marks = [step.do("mark", time.monotonic)]
     step.sleep("for", f"{NAP} s")
-    marks.append(step.do("mark", true_time))
+    marks.append(step.do("mark", time.monotonic))
     step.sleep_until("until", step.now("now") + timedelta(seconds=NAP))
-    return [*marks, step.do("mark", true_time)], step.do("wall", timezone.now)
+    return [*marks, step.do("mark", time.monotonic)], step.do("wall", timezone.now)
 
 
 def assert_true_naps(marks):
@@ -70,9 +66,9 @@ def across(event, step):
         time.sleep(NAP)
 
     step.do("set the clock", set_clock)
-    before, started = step.now("before"), step.do("mark", true_time)
+    before, started = step.now("before"), step.do("mark", time.monotonic)
     step.sleep("across", f"{NAP * 2} s")
-    return step.do("mark", true_time) - started, before, step.now("after")
+    return step.do("mark", time.monotonic) - started, before, step.now("after")
 
 
 if os.environ.get("TEST_SHIFT_CLOCK"):

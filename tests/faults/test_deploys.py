@@ -38,8 +38,9 @@ def test_instances_that_a_runner_cannot_run_wait_for_one_that_can(runner, admin_
     untouched = WorkflowInstance.objects.filter(status="active", started_at=None, token=0)
     assert untouched.count() == 400
 
-    page = admin_client.get(admin_page(untouched.first()))
-    assert "no runner" in page.text.lower()
+    for unknown in (new_name, new_version):
+        page = admin_client.get(admin_page(unknown.get(0)))
+        assert "no live runner has" in page.text.lower()
     deploy(runner, "new")
     assert statuses() == {"complete": 401}
     assert WorkflowInstance.objects.filter(output_json='"new"').count() == 400

@@ -4,11 +4,13 @@ import signal
 
 import pytest
 
+from django_workflows import Limit, workflow
 from django_workflows.models import WorkflowStep
+from tests.support.journal import Gate
 from tests.support.waiting import eventually
 from tests.testapp.models import Account
 
-from .props import GATE, PATIENCE, RUNS, abc, has_joined, held_write, labels
+from .props import GATE, PATIENCE, RUNS, abc, has_joined, held_write, labels, note
 
 pytestmark = pytest.mark.postgres
 
@@ -50,3 +52,34 @@ def test_runner_frozen_in_a_transaction_loses_its_row_locks(runner):
     account.refresh_from_db()
     assert (account.balance, labels()) == (1, ["held"])
     assert RUNS.lines() == ["held", "held"]
+
+
+SLOT = Gate("slot")
+
+
+@workflow("faults-one-at-a-time", concurrency=Limit(1))
+def one_at_a_time(event, step):
+    step.do(
+        "work",
+        lambda: note(event.instance_id) and (SLOT if GATE.arrivals() else GATE).pass_through(),
+    )
+
+
+def test_thawed_runner_frees_no_slot(runner):
+    frozen = runner()
+    first = one_at_a_time.start(id="first")
+    GATE.wait_until_reached()
+    frozen.send_signal(signal.SIGSTOP)
+    runner()
+    SLOT.wait_until_reached()
+    second = one_at_a_time.start(id="second")
+
+    thaw(frozen)
+    # By the end of a later instance, a runner has considered the second one too.
+    abc.start().result(PATIENCE)
+    second.refresh_from_db()
+    assert second.started_at is None
+    SLOT.open()
+    first.result(PATIENCE)
+    second.result(PATIENCE)
+    assert RUNS.lines() == ["first", "first", "A", "B", "C", "second"]

@@ -39,6 +39,7 @@ def parse_arguments():
     add("--timeout", type=positive, default=3, help="RUNNER_TIMEOUT, in seconds")
     add("--patience", type=positive, default=30, help="seconds without progress that mean stuck")
     add("--without", choices=["fence", "wake-counter"], help="a safeguard to remove")
+    add("--logs", type=Path, help="where to keep the logs of a failure, if not in the temp folder")
     return parser.parse_args()
 
 
@@ -46,7 +47,7 @@ def main():
     options = parse_arguments()
     # The server is crashed but the machine is not, so fsync would add nothing but time.
     with PostgresCluster({"fsync": "off", "max_connections": 300}) as cluster:
-        directory = Path(tempfile.mkdtemp(prefix="django-workflows-soak-"))
+        directory = Path(tempfile.mkdtemp(prefix="django-workflows-soak-", dir=options.logs))
         os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
         os.environ["DATABASE_URL"] = cluster.url
         os.environ["SOAK_WITHOUT"] = options.without or ""

@@ -5,7 +5,8 @@ Each check gives a line for every violation that it finds.
 
 import json
 from collections import Counter, defaultdict
-from itertools import pairwise
+from datetime import timedelta
+from itertools import accumulate, pairwise
 from statistics import median
 
 from django.db.models import F, Sum
@@ -23,7 +24,8 @@ MOST_CONNECTIONS = 2 * 16 + 5
 
 
 class Facts:
-    def __init__(self, site, fleet):
+    def __init__(self, site, fleet, seconds):
+        self.seconds = seconds
         self.site = site
         self.fleet = fleet
         self.runs = defaultdict(list)
@@ -132,6 +134,41 @@ def deadlines_are_kept(facts):
             yield f"{id} timed out, though {key} was sent in time."
 
 
+def limits_hold(facts):
+    """A call whose result was stored held its slot throughout."""
+    changes = defaultdict(list)
+    for workflow, keys in [
+        (mix.limited, ["do:use a slot"]),
+        (mix.seated, ["do:sit down", "do:get up"]),
+    ]:
+        for instance in WorkflowInstance.objects.filter(workflow_name=workflow.name):
+            steps = [step_name(instance.pk, instance.run_generation, key) for key in keys]
+            runs = [facts.by_nonce[facts.results[step]] for step in steps if step in facts.results]
+            # One that errored or was steered in between may have given up its seat.
+            if runs and len(runs) == len(keys) and instance.instance_id not in facts.site.steered:
+                stay = [(runs[0].at, 1), (runs[-1].at + mix.SLOT_SECONDS, -1)]
+                changes[workflow.name, instance.params] += stay
+    for key, moves in changes.items():
+        if (most := max(accumulate(move for _, move in sorted(moves)))) > mix.SLOTS:
+            yield f"{most} instances of {key} ran at once."
+    rated = WorkflowInstance.objects.filter(workflow_name=mix.rated.name).exclude(started_at=None)
+    starts = sorted(rated.values_list("started_at", flat=True))
+    for first, last in zip(starts, starts[mix.RATE.n :], strict=False):
+        if last - first < mix.RATE.per:
+            yield f"{mix.RATE.n + 1} instances began between {first} and {last}."
+
+
+def each_slot_of_a_schedule_fires_once(facts):
+    ticks = WorkflowInstance.objects.filter(workflow_name=mix.tick.name).order_by("scheduled_for")
+    if len(ticks) < facts.seconds // 60 - 1:
+        yield f"Only {len(ticks)} slot(s) fired in {facts.seconds:.0f} s."
+    for tick, following in pairwise(ticks):
+        if following.scheduled_for - tick.scheduled_for != timedelta(minutes=1):
+            yield f"{tick} was followed by {following}."
+        if tick.status != "complete":
+            yield f"{tick} is {tick.status}."
+
+
 def nothing_is_stuck(facts):
     for instance in WorkflowInstance.objects.filter(status__in=UNFINISHED):
         if instance.instance_id in facts.site.started or instance.parent_id:
@@ -197,6 +234,8 @@ CHECKS = (
     faults_use_no_attempts,
     events_are_kept_and_consumed_once,
     deadlines_are_kept,
+    limits_hold,
+    each_slot_of_a_schedule_fires_once,
     nothing_is_stuck,
     instances_end_as_they_should,
     runners_stay_flat,

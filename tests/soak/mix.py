@@ -9,10 +9,13 @@ from typing import NamedTuple
 from django.db.models import F
 
 from django_workflows import (
+    Limit,
     NonRetryableError,
+    Rate,
     Retries,
     WaitForEventTimeoutError,
     current_tx,
+    schedule,
     workflow,
 )
 from django_workflows.conf import settings
@@ -23,6 +26,9 @@ from .evidence import ask, note_run, seen
 ACCOUNTS = 200
 OPENING_BALANCE = 1000
 LETTERS = 2
+SLOTS = 2
+SLOT_SECONDS = 0.01
+RATE = Rate(5, "100 ms")
 
 
 def call_out(seconds=0.002, failures=0):
@@ -142,6 +148,33 @@ def slow(event, step):
     seen(step.do("outlast", call_out, settings().RUNNER_TIMEOUT.total_seconds() * 1.5))
 
 
+@workflow("soak-limited", concurrency=Limit(SLOTS, key=str))
+def limited(event, step):
+    seen(step.do("use a slot", call_out, SLOT_SECONDS))
+    return event.payload
+
+
+@workflow("soak-seated", concurrency=Limit(SLOTS, key=str, while_waiting=True))
+async def seated(event, step):
+    seen(await step.do("sit down", acall_out))
+    await step.sleep("stay", "10 ms")
+    seen(await step.do("get up", acall_out, SLOT_SECONDS))
+    return event.payload
+
+
+@workflow("soak-rated", rate=RATE)
+def rated(event, step):
+    seen(step.do("metered", call_out))
+
+
+@workflow("soak-tick")
+def tick(event, step):
+    seen(step.do("tick", call_out))
+
+
+schedule("soak-minutely", "* * * * *", tick, catch_up=True)
+
+
 class Kind(NamedTuple):
     weight: float
     params: Callable[[Random], object]
@@ -161,6 +194,9 @@ MIX = {
     deadline: Kind(6, lambda random: random.randint(1, 60)),
     race: Kind(4, lambda random: random.randint(1, 60)),
     family: Kind(3, lambda random: random.randint(1, 4), lambda count: count * (count - 1)),
+    limited: Kind(5, lambda random: random.randrange(2)),
+    seated: Kind(3, lambda random: random.randrange(2)),
+    rated: Kind(3, lambda random: None),
     slow: Kind(0.02, lambda random: None),
     child: Kind(0, lambda random: None, lambda number: number * 2),
 }

@@ -32,7 +32,7 @@ def soak(options, cluster, directory):
         _load(site, fleet, _plan(random, options), options)
         _settle(site, options.patience)
         fleet.stop()
-    return _report(checker.Facts(site, fleet), time.monotonic() - began)
+    return _report(checker.Facts(site, fleet, time.monotonic() - began))
 
 
 def _plan(random, options):
@@ -84,7 +84,7 @@ def _wait_until(condition, seconds, pause=0.03):
     return True
 
 
-def _report(facts, seconds):
+def _report(facts):
     def tally(counts):
         return f"{counts.total():,} ({', '.join(f'{n} {k}' for k, n in sorted(counts.items()))})"
 
@@ -92,7 +92,7 @@ def _report(facts, seconds):
     calls = facts.by_nonce.values()
     repeats = len(calls) - len({(run.step, run.attempt) for run in calls})
     early, late = checker.memory(fleet.samples)
-    print(f"Instances: {len(facts.generations):,} in {seconds:.0f} s")
+    print(f"Instances: {len(facts.generations):,} in {facts.seconds:.0f} s")
     print(f"Completed steps: {len(facts.results):,}; events: {WorkflowEvent.objects.count():,}")
     print(f"Logged calls: {len(calls):,}, of which {repeats:,} repeated an unrecorded one")
     print(f"Faults: {tally(fleet.struck)}")

@@ -60,7 +60,9 @@ class Site:
         rows = WorkflowInstance.objects
         patiently(rows.filter(status="paused").resume)
         crashed = rows.filter(status="errored", error_name="RunnerCrashed")
-        self.actions["retry"] += patiently(crashed.retry_failed_step)
+        for instance in patiently(lambda: list(crashed.all())):
+            self.steered[instance.instance_id].add("retry")
+            self.actions["retry"] += patiently(crashed.filter(pk=instance.pk).retry_failed_step)
 
     @contextmanager
     def answering(self):
