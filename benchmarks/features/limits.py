@@ -26,15 +26,18 @@ def serve(event: Trigger[Any], step: Steps) -> int:
 
 
 tenant = itemgetter("tenant")
-free = workflow("free")(serve)
+free = workflow("free", queue="free")(serve)
 limited = workflow("limited", concurrency=Limit(2, tenant))(serve)
 holding = workflow("holding", concurrency=Limit(2, tenant, while_waiting=True))(serve)
 
 
 def run() -> Iterator[Figure]:
-    with runner() as running:
+    # On a queue of its own, where the runner knows of no limit.
+    with runner("--queue=free") as running:
         _per_second(running, free)
         without = _per_second(running, free)
+    with runner() as running:
+        _per_second(running, limited)
         within = _per_second(running, limited)
         alone = _per_second(running, holding)
         *_, queued = holding.start_batch([{"params": {"tenant": "blocked"}}] * 3)

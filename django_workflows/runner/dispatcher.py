@@ -124,7 +124,9 @@ class Dispatcher:
 
     def _claim(self) -> None:
         for is_async in (self._last_kind, not self._last_kind):
-            if is_async in self._maybe_ready and (room := self.passages.room(is_async)):
+            if is_async in self._maybe_ready and (
+                room := self.passages.room(is_async, self._kinds[is_async].seconds_taken)
+            ):
                 self._maybe_ready.discard(is_async)
                 claims = self._kinds[is_async].claim(self.session, self.runner_id, room)
                 if len(claims) == room:

@@ -21,6 +21,8 @@ from .host import RunnerHost
 
 _LOOKAHEAD_SECONDS = 0.02
 """The runner claims ahead only what it has just got through in this much time."""
+_LOOKAHEAD_CLAIMS = 4
+"""Or in the time of this many claims, where limits make them slow."""
 _LONGEST_QUEUE_SECONDS = 0.25
 
 
@@ -39,12 +41,12 @@ class Passages:
     def _loop(self) -> WorkflowLoop:
         return WorkflowLoop()
 
-    def room(self, is_async: bool) -> int:
+    def room(self, is_async: bool, claim_seconds: float) -> int:
         """How many more instances could start soon. Zero until a claim is worth its query."""
         if is_async:
             return max(settings().ASYNC_CONCURRENCY - len(self._async), 0)
         recent = self._ended_at
-        since = monotonic() - _LOOKAHEAD_SECONDS
+        since = monotonic() - max(_LOOKAHEAD_SECONDS, min(_LOOKAHEAD_CLAIMS * claim_seconds, 0.1))
         while recent and recent[0] < since:
             recent.popleft()
         workers = self.host.workers

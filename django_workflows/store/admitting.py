@@ -138,17 +138,18 @@ def read_usage(session: Session, definition: Definition, wanted: Collection[Cand
 def _usage(sql: Dialect, holding: bool) -> str:
     keys = sql.among(f"SELECT label FROM {sql.rows('keys', _KEY)}")
     rates = sql.among(f"SELECT label FROM {sql.rows('rates', _KEY)}")
-    # An instance in quarantine counts as owned, because it is claimed without asking.
+    # An instance in quarantine counts as owned, because it is claimed without asking. The
+    # concatenation leaves the planner only the index of owned instances.
     takes_slot = (
-        f"admission = '{HOLDS_SLOT}' AND completed_at IS NULL AND limit_key {keys}"
+        f"= %(name)s AND admission = '{HOLDS_SLOT}' AND completed_at IS NULL AND limit_key {keys}"
         if holding
-        else "runner_id IS NOT NULL"
+        else "|| '' = %(name)s AND runner_id IS NOT NULL"
     )
     return f"""
         SELECT 'turn', '', turn, CAST(0 AS float8) FROM {TURNSTILES} WHERE workflow_name = %(name)s
         UNION ALL
         SELECT 'slots', limit_key, count(*), 0 FROM {INSTANCES}
-        WHERE workflow_name = %(name)s AND {takes_slot} GROUP BY limit_key
+        WHERE workflow_name {takes_slot} GROUP BY limit_key
         UNION ALL
         SELECT 'starts', admission, sum(count), {sql.seconds("min(expires_at)")} FROM {RATE_MARKS}
         WHERE workflow_name = %(name)s AND admission {rates} AND expires_at > {sql.now}

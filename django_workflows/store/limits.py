@@ -50,6 +50,8 @@ class Gatekeeper:
         self._ordinary = [each for each in definitions if not each.is_limited]
         self._backlog = Backlog(self._ordinary)
         self._gates = [_Gate(each, margin) for each in definitions if each.is_limited]
+        self.seconds_taken = 0.0
+        """By the last claim, if it had to do with limits."""
 
     @property
     def has_more(self) -> bool:
@@ -72,8 +74,10 @@ class Gatekeeper:
             gate.has_changed = True
 
     def claim(self, session: Session, runner_id: int, limit: int) -> list[Claim]:
+        began = monotonic()
         offers = self._offers(session, limit) if self._gates else {}
         if not offers:
+            self.seconds_taken = 0.0
             return self._backlog.claim(session, runner_id, limit) if self._ordinary else []
         rivals = most_urgent(session, self._ordinary, limit) if self._ordinary else []
         everyone = [*rivals, *(each for offer in offers.values() for each in offer)]
@@ -83,6 +87,7 @@ class Gatekeeper:
             claims += gate.admit(session, runner_id, [each for each in offer if each.pk in winners])
         if rivals and (room := sum(each.pk in winners for each in rivals)):
             claims += self._backlog.claim(session, runner_id, room)
+        self.seconds_taken = monotonic() - began
         return sorted(claims, key=lambda claim: winners.get(claim.pk, limit))
 
     def _offers(self, session: Session, limit: int) -> dict[_Gate, list[Candidate]]:
