@@ -131,7 +131,7 @@ class TaskDriver:
         try:
             scope.value = await self._await_in(scope, function)
         except BaseException as error:
-            if isinstance(error, GeneratorExit):
+            if self._is_discarded(error):
                 raise
             scope.error = None if scope.unwinding else error
 
@@ -221,7 +221,14 @@ class TaskDriver:
         if isinstance(error, asyncio.CancelledError):
             task = asyncio.current_task(self.loop)
             return task is not None and task.cancelling() > 0
-        return isinstance(error, GeneratorExit)
+        return self._is_discarded(error)
+
+    def _is_discarded(self, error: BaseException) -> bool:
+        """Whether Python is closing an abandoned coroutine. A running task raised it itself."""
+        if not isinstance(error, GeneratorExit):
+            return False
+        task = asyncio.current_task(self.loop) if _on(self.loop) else None
+        return task is not self.main and task not in self._tasks
 
     async def commit(self, send: Callable[[Callable[[], object]], Change]) -> None:
         landed: asyncio.Future[None] = self.loop.create_future()

@@ -42,6 +42,19 @@ def runner(start_runner, request):
     return start
 
 
+@pytest.fixture
+def is_healthy(start_python):
+    """Ask as a probe would, with `workflows health`."""
+
+    def ask(*args, url=None):
+        environment = {"DATABASE_URL": url or database_url()}
+        return (
+            start_python("-m", "django", "workflows", "health", *args, env=environment).wait() == 0
+        )
+
+    return ask
+
+
 @pytest.fixture(scope="package")
 def migrated_cluster():
     try:

@@ -199,12 +199,13 @@ def test_two_runners_and_a_writing_site_share_sqlite(runner):
 
 
 @pytest.mark.sqlite
-def test_long_atomic_step_makes_no_runner_look_unhealthy(runner):
+def test_long_atomic_step_makes_no_runner_look_unhealthy(runner, is_healthy):
     # With so short a wait for the lock, the other runner's writes fail again and again.
     runners = [runner(RUNNER_TIMEOUT="1 s", options={"timeout": 0.1}) for _ in range(2)]
     instance = held_write.start("atomic")
     GATE.wait_until_reached()
     time.sleep(3)
+    assert is_healthy()
     assert all(has_joined(each) for each in runners)
     GATE.open()
 

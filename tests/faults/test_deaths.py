@@ -5,10 +5,11 @@ import time
 from pathlib import Path
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
 from django_workflows import workflow
-from django_workflows.models import WorkflowRunner
+from django_workflows.models import WorkflowInstance, WorkflowRunner
+from django_workflows.models.runner import QUARANTINE
 from tests.support.journal import Gate
 from tests.support.waiting import eventually
 
@@ -92,6 +93,37 @@ def test_only_the_instance_that_kills_runners_errors(runner, threads, limit):
     # One death in company proves nothing, so a limit of 1 allows a second.
     assert len(RUNS.lines()) == max(limit, 2)
     assert supervisor.poll() is None
+
+
+def test_last_strike_spares_a_suspect_that_died_beside_another(runner):
+    poison.start()
+    innocent = bystander.start()
+    # As when a shutdown has handed back the two of them.
+    WorkflowInstance.objects.update(crashes=2)
+    first = runner()
+    FUSE.wait_until_reached(2)
+    first.kill()
+    FUSE.open()
+    runner("--processes=2")
+
+    assert statuses() == {"complete": 1, "errored": 1}
+    innocent.result(0)
+
+
+def test_suspect_that_waits_for_a_thread_stays_apart(runner):
+    runner("--concurrency=1")
+    abc.start()
+    GATE.wait_until_reached()
+    with transaction.atomic():
+        suspect = WorkflowInstance.objects.filter(pk=bystander.start().pk)
+        suspect.update(crashes=2, runner_id=QUARANTINE)
+    eventually(suspect.filter(token=1).exists)
+    # Others that wait so long are handed back.
+    time.sleep(1)
+    assert suspect.get().token == 1
+    GATE.open()
+    FUSE.open()
+    assert statuses() == {"complete": 2}
 
 
 @workflow("faults-stumbler")

@@ -159,16 +159,18 @@ def test_runner_whose_join_is_not_answered_starts_all_the_same(proxy, runner):
     assert WorkflowRunner.objects.get().pid == process.pid
 
 
-def test_runner_behind_a_silent_proxy_is_unhealthy_and_obeys_sigterm(proxy, runner):
+def test_runner_behind_a_silent_proxy_is_unhealthy_and_obeys_sigterm(proxy, runner, is_healthy):
     account = Account.objects.create()
     cut_off = runner("--shutdown-grace=100 ms", url=proxy.url)
     instance = held_write.start("atomic")
     GATE.wait_until_reached()
+    assert is_healthy(url=proxy.url)
     proxy.is_stalled = True
     GATE.open()
 
     cut_off.wait_for_log("Unhealthy")
-    assert not has_joined(cut_off)
+    assert not is_healthy()
+    assert not is_healthy("--timeout=500 ms", url=proxy.url)
     cut_off.send_signal(signal.SIGTERM)
     runner()
     assert cut_off.wait() == 0
