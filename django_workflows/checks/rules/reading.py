@@ -73,7 +73,7 @@ class _Reader(ast.NodeVisitor):
             return None
         node, code = self._sources.of(function), function.__code__
         bound = dict.fromkeys(code.co_varnames + code.co_cellvars, Meaning())
-        return node and _Closure(node, function, ChainMap(bound))
+        return None if node is None else _Closure(node, function, ChainMap(bound))
 
     def enter(self, it: _Closure, args: Sequence[Meaning], named: Mapping[Any, Meaning]) -> Meaning:
         if len(self._stack) == _MAX_DEPTH or any(each.node is it.node for each in self._stack):

@@ -34,15 +34,18 @@ class Contract(BaseModel):
     @classmethod
     def of(cls, definition: Definition) -> Contract:
         body = definition.function
-        declared = body if isinstance(body, Declaration) else None
+        state = steps = None
+        if isinstance(body, Declaration):
+            state = body.state.json_schema()
+            steps = [Step(id=step.id, **step.describe()) for step in body.steps]
         return cls(
             name=definition.name,
             version=definition.version,
             input=definition.params.json_schema(),
-            state=declared.state.json_schema() if declared else None,
+            state=state,
             output=definition.output.json_schema(),
             signals={name: each.json_schema() for name, each in sorted(definition.signals.items())},
-            steps=declared and [Step(id=step.id, **step.describe()) for step in declared.steps],
+            steps=steps,
         )
 
     def __str__(self) -> str:
