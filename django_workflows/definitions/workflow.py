@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NotRequired, TypedDict,
 
 from django.utils.functional import SimpleLazyObject
 
-from ..errors import InstanceNotFound, InvalidInput, Issue, ValidationFailed
+from ..errors import (
+    InstanceNotFound,
+    InvalidInput,
+    InvalidParams,
+    Issue,
+    UnstorableValue,
+    ValidationFailed,
+)
 from ..registry import Definition, Draft, registry
 from ..values.durations import Duration
 from ..values.names import clean_instance_id
@@ -68,7 +75,13 @@ class Workflow(Generic[P, R_co]):
         priority: int | None = None,
     ) -> WorkflowInstance:
         """Start an instance, or give the one that already has this id."""
-        draft = self.definition.draft(params, id, delay, priority)
+        try:
+            draft = self.definition.draft(params, id, delay, priority)
+        except (InvalidParams, UnstorableValue):
+            # A repeat ignores its params, even bad ones.
+            if id is None or not (existing := lifecycle.find(self.name, clean_instance_id(id))):
+                raise
+            return existing
         while not (created := lifecycle.create(self.definition, [draft])):
             if existing := lifecycle.find(self.name, draft.instance_id):
                 return existing

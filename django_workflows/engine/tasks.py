@@ -133,6 +133,8 @@ class TaskDriver:
         except BaseException as error:
             if self._is_discarded(error):
                 raise
+            if self.host.is_interruption(error):
+                self.passage.claim.fail(error)
             scope.error = None if scope.unwinding else error
 
     async def _await_in(self, scope: Scope, function: Callable[..., Any], *args: Any) -> Any:
@@ -221,7 +223,7 @@ class TaskDriver:
         if isinstance(error, asyncio.CancelledError):
             task = asyncio.current_task(self.loop)
             return task is not None and task.cancelling() > 0
-        return self._is_discarded(error)
+        return self._is_discarded(error) or self.host.is_interruption(error)
 
     def _is_discarded(self, error: BaseException) -> bool:
         """Whether Python is closing an abandoned coroutine. A running task raised it itself."""

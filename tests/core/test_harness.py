@@ -12,7 +12,7 @@ from django_workflows.testing import Harness
 from tests.testapp.models import Entry
 
 from .flavours import both
-from .probes import Declined, Flaky, assert_errored, fresh, write, written
+from .probes import Declined, Flaky, assert_errored, fresh, history, write, written
 
 
 @both("harness-order")
@@ -255,3 +255,15 @@ def test_a_database_error_in_the_async_orm_leaves_it_usable_too(harness):
 
     with pytest.raises(WorkflowFailed, match="IntegrityError"):
         flow.start().result()
+
+
+@pytest.mark.parametrize("ending", [KeyboardInterrupt, pytest.fail.Exception])
+def test_ctrl_c_and_pytest_fail_in_a_callback_reach_the_test(define, harness, ending):
+    @define
+    async def flow(event, step):
+        await step.do("work", Flaky(error=ending("stop")), retries=Retries(3, "0 s"))
+
+    instance = flow.start()
+    with pytest.raises(ending):
+        harness.run_until_idle()
+    assert history(instance) == {}

@@ -202,7 +202,7 @@ def test_a_runner_carries_instances_through_retries_sleeps_and_events(runner):
         assert (slept >= timedelta(milliseconds=200), payload) == (True, flavour)
         line = "step 'do:flaky' failed on attempt 1 of 2, next in 20 ms: 'Declined: once'"
         assert f"WARNING {instance}: {line}" in process.log
-        assert f"INFO {instance}: complete" in process.log
+        process.wait_for_log(f"INFO {instance}: complete")
     assert written() == list(FLAVOURS)
 
     refused = own_transaction.start()

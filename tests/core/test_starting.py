@@ -88,11 +88,12 @@ def test_a_repeat_gives_the_existing_instance_even_after_the_end(harness):
     assert (again, again.status, again.params, again.output) == (first, "complete", 2, 1)
 
 
-def test_a_repeat_is_validated_like_any_start():
+def test_a_repeat_ignores_even_invalid_params():
     first = halve.start(2, id="a")
-    with pytest.raises(InvalidParams):
-        halve.start("two", id="a")
+    assert halve.start("two", id="a") == halve.start(id="a") == first
     assert fresh(first).params == 2
+    with pytest.raises(InvalidParams):
+        halve.start("two", id="b")
 
 
 def test_a_delayed_start_is_not_hurried_by_events_or_a_resume(harness):
