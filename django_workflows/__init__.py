@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .definitions.hooks import Transition, on_restarted, on_terminal
     from .definitions.schedules import schedule
     from .definitions.workflow import RestartOrCreateResult, Workflow, get_workflow
+    from .engine.log_filter import WorkflowLogFilter
     from .engine.steps import AsyncSteps, Steps
     from .engine.transaction import StepTransaction, current_tx
     from .engine.transitions import WorkflowContext
@@ -91,6 +92,7 @@ __all__ = [
     "WorkflowContext",
     "WorkflowError",
     "WorkflowFailed",
+    "WorkflowLogFilter",
     "WorkflowNotFound",
     "WorkflowOutputValidationError",
     "WorkflowUsageError",
@@ -108,6 +110,7 @@ _MODULES = (
     "errors",
     "values.limits",
     "values.retries",
+    "engine.log_filter",
     "engine.steps",
     "engine.transaction",
     "engine.trigger",

@@ -6,6 +6,8 @@ from django.apps import AppConfig
 from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
+from .tasks import register_backends
+
 
 class WorkflowsConfig(AppConfig):
     name = "django_workflows"
@@ -15,3 +17,4 @@ class WorkflowsConfig(AppConfig):
     def ready(self) -> None:
         import_module(".checks", self.name)
         autodiscover_modules("workflows")
+        register_backends()

@@ -64,4 +64,7 @@ PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 ROOT_URLCONF = "tests.urls"
 SECRET_KEY = "for tests only"
 STATIC_URL = "/static/"
+TASKS = {
+    "default": {"BACKEND": "django_workflows.tasks.WorkflowBackend", "QUEUES": ["default", "mail"]}
+}
 TIME_ZONE = "UTC"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 
-from ..errors import NonRetryableError
+from ..errors import NonRetryableError, WaitForEventTimeoutError
 
 
 class Blame:
@@ -21,6 +22,17 @@ class Blame:
         if isinstance(error, BaseExceptionGroup) and id(error) not in self._steps:
             return all(map(self.is_failure, error.exceptions))
         return id(error) in self._steps or isinstance(error, NonRetryableError)
+
+    def severity(self, error: BaseException) -> tuple[int, BaseException | None]:
+        """The level to log an error at, and the error itself unless its traceback is out."""
+        # A step's failure is logged as it happens. A timeout is no failure until it escapes.
+        if (
+            self.is_failure(error)
+            and self.steps(error)
+            and not isinstance(error, WaitForEventTimeoutError)
+        ):
+            return logging.WARNING, None
+        return logging.ERROR, error
 
     def steps(self, error: BaseException) -> list[int]:
         """The numbers of the failed steps behind an error, its members and its causes."""

@@ -17,6 +17,7 @@ from .passage import Passage
 from .records import ABANDONED, CANCELLED, COMPLETED, Change, Record, Row
 from .scope import Scope
 from .steps import AsyncSteps, Steps
+from .telemetry import telemetry
 from .tracebacks import hide_engine_frames
 from .trigger import Trigger
 from .waits import sit_out
@@ -28,7 +29,8 @@ _STEPS = {False: Steps(), True: AsyncSteps()}
 
 async def run_passage(passage: Passage) -> Change:
     """Run the workflow as far as it goes. Gives the change that lets go of the instance."""
-    update = await _conclude(passage)
+    observer = telemetry()
+    update = await (observer.passage(passage, _conclude) if observer else _conclude(passage))
     if passage.running:
         # The result does not wait for a race's losers, but they need the claim to be recorded.
         # An errored instance does wait, if a cancel would have to undo what they are doing.
@@ -185,9 +187,7 @@ def _errored(passage: Passage, error: BaseException, cancelling: bool) -> Row:
     hide_engine_frames(error)
     text = encode_error(error)
     steps = passage.blame.steps(error)
-    # A step's failure was logged, with its traceback, when it happened.
-    logged = bool(steps) and passage.blame.is_failure(error)
-    level, shown = (logging.WARNING, None) if logged else (logging.ERROR, error)
+    level, shown = passage.blame.severity(error)
     log(level, passage.claim, "errored: %r", summary(text), error=shown)
     return (
         _ending(passage, "errored", cancelling)

@@ -48,14 +48,15 @@ async def record_failure(attempt: Attempt, error: BaseException) -> None:
             _reopen_nested(passage, record)
 
     if delay is None:
+        level, shown = passage.blame.severity(error)
         log(
-            logging.ERROR,
+            level,
             passage.claim,
             "failed on attempt %d: %r",
             attempt.number,
             summary(record.error_json),
             step=record.key,
-            error=error,
+            error=shown,
         )
         await _fail_for_good(attempt)
         return
@@ -88,6 +89,7 @@ def note_failure(passage: Passage, record: Record, error: BaseException, started
             "started_at": started_at,
             "finished_at": passage.host.now(),
             **describe_error(record.error_json or ""),
+            "class": f"{type(error).__module__}.{type(error).__qualname__}",
             "traceback": format_traceback(error),
             "steps": passage.blame.steps(error),
         }

@@ -41,6 +41,8 @@ class Passage:
     deciding = 0
     """How many groups that a wait has ended are being stored. Each may yet win a race."""
     next_params_json: str | None = None
+    span: Any = None
+    """Its OpenTelemetry span, if there is a provider."""
     deadline: float | None = None
     """When a suspended passage is next due."""
     blocked_at: tuple[str, ...] = ()

@@ -15,6 +15,7 @@ from .keys import NEST
 from .log import log, logger
 from .records import COMPLETED, Change, Record
 from .scope import Attempt, Scope
+from .telemetry import telemetry
 from .usage import refuse_awaitable
 
 _FAILED = object()
@@ -81,6 +82,8 @@ async def _attempt(scope: Scope, record: Record, work: Work) -> Any:
     try:
         if passage.stopped or scope.is_closed():
             return _FAILED
+        if passage.span is not None and (observer := telemetry()):
+            return await observer.attempt(attempt, _run)
         return await _run(attempt)
     finally:
         attempt.closed = True

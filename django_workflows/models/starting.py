@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -10,12 +11,14 @@ from typing import Any, NamedTuple
 from ..db.dialect import Columns, Dialect, Statement
 from ..db.notify import wake_runners
 from ..db.session import Session
+from ..engine.telemetry import telemetry
 from ..registry import Definition, Draft
 from .tables import INSTANCES
 
 _ROWS_AT_ONCE = 500
 """Few, because a plan for an empty table scans the rows inserted so far for each new one."""
 _TEXT_AT_ONCE = 16_000_000
+_UNTRACED = nullcontext()
 _COLUMNS: Columns = {
     "instance_id": "text",
     "params_json": "text",
@@ -56,7 +59,7 @@ def insert_instances(
             if draft.lane is not None:
                 rows[draft.instance_id] |= draft.lane._asdict()
 
-    def insert(chunk: list[dict[str, Any]]) -> list[Any]:
+    def insert(chunk: list[dict[str, Any]], traceparent: str | None) -> list[Any]:
         return session.write(
             _insert(session.dialect),
             rows=chunk,
@@ -65,15 +68,18 @@ def insert_instances(
             parent=parent,
             awaited=awaited,
             scheduled_for=scheduled_for,
+            traceparent=traceparent,
         )
 
     # Batches that take their ids in different orders would deadlock.
     chunks = list(_chunks(sorted(rows.values(), key=itemgetter("instance_id"))))
-    if len(chunks) == 1:
-        inserted = insert(chunks[0])
-    else:
-        with session.atomic():
-            inserted = [row for chunk in chunks for row in insert(chunk)]
+    observer = telemetry()
+    with observer.starting(definition.name) if observer else _UNTRACED as traceparent:
+        if len(chunks) == 1:
+            inserted = insert(chunks[0], traceparent)
+        else:
+            with session.atomic():
+                inserted = [row for chunk in chunks for row in insert(chunk, traceparent)]
     if inserted:
         wake_runners(session.connection)
     return {instance_id: Inserted(pk, created_at) for instance_id, pk, created_at in inserted}
@@ -103,12 +109,14 @@ def _insert(sql: Dialect) -> Statement:
         f"""
         INSERT INTO {INSTANCES} (
             workflow_name, version, instance_id, params_json, priority, status,
-            created_at, updated_at, due_at, parent_id, awaited, scheduled_for, limit_key, admission
+            created_at, updated_at, due_at, parent_id, awaited, scheduled_for,
+            limit_key, admission, traceparent
         )
         SELECT CAST(%(name)s AS text), %(version)s, r.instance_id, r.params_json, r.priority,
             r.status, {sql.now}, {sql.now},
             {sql.instant(f"{sql.seconds(sql.now)} + r.delay")},
-            %(parent)s, %(awaited)s, {sql.instant("%(scheduled_for)s")}, r.limit_key, r.admission
+            %(parent)s, %(awaited)s, {sql.instant("%(scheduled_for)s")},
+            r.limit_key, r.admission, CAST(%(traceparent)s AS text)
         FROM {sql.rows("rows", _COLUMNS)}
         WHERE (
             SELECT 1 FROM {INSTANCES} WHERE instance_id = r.instance_id AND workflow_name = %(name)s

@@ -1,0 +1,98 @@
+"""An enqueued task, as it is stored, and the `TaskResult` that shows it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from django.tasks import Task, TaskResult, TaskResultStatus
+from django.tasks.base import TaskError
+from django.utils.module_loading import import_string
+
+from ..models import WorkflowInstance
+
+WORKER = "run_workflows"
+
+
+@dataclass(frozen=True)
+class Call:
+    path: str
+    args: list[Any]
+    kwargs: dict[Any, Any]
+    backend: str
+    queue_name: str
+    priority: int
+    run_after: datetime | None
+    takes_context: bool
+
+    def task(self) -> Task:
+        found = import_string(self.path)
+        names = ("backend", "queue_name", "priority", "run_after", "takes_context")
+        options = {name: getattr(self, name) for name in names}
+        # After `later = task(function)`, the path leads to the bare function.
+        if isinstance(found, Task):
+            return replace(found, **options)
+        return Task(func=found, **options)
+
+    def result(self, task: Task, id: str, enqueued_at: datetime) -> TaskResult:
+        """As it is before any attempt."""
+        return TaskResult(
+            task=task,
+            id=id,
+            status=TaskResultStatus.READY,
+            enqueued_at=enqueued_at,
+            started_at=None,
+            finished_at=None,
+            last_attempted_at=None,
+            args=self.args,
+            kwargs=self.kwargs,
+            backend=self.backend,
+            errors=[],
+            worker_ids=[],
+        )
+
+
+def amend(result: TaskResult, **values: Any) -> TaskResult:
+    """A result is frozen, and this is how Django's own backends change one."""
+    for name, value in values.items():
+        object.__setattr__(result, name, value)
+    return result
+
+
+def stored_result(instance: WorkflowInstance) -> TaskResult:
+    call: Call = instance.params
+    result = call.result(call.task(), instance.instance_id, instance.created_at)
+    step = instance.steps.first()
+    failures = step.failures if step else []
+    errors = [_error(each["class"], each["traceback"]) for each in failures]
+    attempts = step.attempts if step else 0
+    if instance.status == "complete":
+        amend(result, status=TaskResultStatus.SUCCESSFUL, _return_value=instance.output)
+    elif instance.is_finished:
+        amend(result, status=TaskResultStatus.FAILED)
+        if step is None or step.status != "errored":
+            cause = ": ".join(instance.error.values()) if instance.error else "It was terminated."
+            errors.append(_error(_ENDED_FROM_OUTSIDE, instance.traceback or cause))
+    elif instance.runner_id:
+        amend(result, status=TaskResultStatus.RUNNING)
+        attempts += step is None or step.status == "waiting"
+    began = instance.started_at if attempts else None
+    latest = began
+    if step and attempts > 1:
+        latest = failures[-1]["started_at"] if step.status == "errored" else step.updated_at
+    return amend(
+        result,
+        started_at=began,
+        last_attempted_at=latest,
+        finished_at=instance.completed_at,
+        errors=errors,
+        worker_ids=[WORKER] * attempts,
+    )
+
+
+_ENDED_FROM_OUTSIDE = "django_workflows.errors.WorkflowFailed"
+
+
+def _error(path: str, traceback: str) -> TaskError:
+    return TaskError(exception_class_path=path, traceback=traceback)
