@@ -151,6 +151,8 @@ class RunnerHost(StoreHost):
         return min(self._lanes, key=lambda lane: len(lane.queue) - lane.free)
 
     def close(self) -> None:
+        for pool in (self.workers, self.readers, *self._lanes):
+            pool.close()
         self.writer.close()
         with self._reading:
             self._reader.reset()

@@ -57,8 +57,9 @@ class Pool(Executor):
         self.free = size
         self.queue: deque[Job] = deque()
         self._names = (f"workflows-{name}-{number}" for number in itertools.count(1))
-        self._idle: list[SimpleQueue[Job]] = []
+        self._idle: list[SimpleQueue[Job | None]] = []
         self._lock = Lock()
+        self._patience = _IDLE_SECONDS
 
     def run(self, work: Callable[[], object], *, first: bool = False) -> Job:
         job = Job(self, work)
@@ -121,6 +122,13 @@ class Pool(Executor):
                 self.free += 1
                 self._dispatch()
 
+    def close(self) -> None:
+        """End each thread, and so close its connections, as soon as it is idle."""
+        with self._lock:
+            self._patience = 0
+            while self._idle:
+                self._idle.pop().put(None)
+
     def _step_aside(self) -> None:
         if (job := this_thread.job) is not None and job.has_slot:
             this_thread.connections.give_back()
@@ -140,7 +148,7 @@ class Pool(Executor):
                 Thread(target=self._work, args=(job,), name=next(self._names), daemon=True).start()
 
     def _work(self, job: Job | None) -> None:
-        inbox: SimpleQueue[Job] = SimpleQueue()
+        inbox: SimpleQueue[Job | None] = SimpleQueue()
         thread = this_thread
         while job is not None:
             thread.job = job
@@ -160,9 +168,9 @@ class Pool(Executor):
             job = self._next(inbox)
         thread.connections.close()
 
-    def _next(self, inbox: SimpleQueue[Job]) -> Job | None:
+    def _next(self, inbox: SimpleQueue[Job | None]) -> Job | None:
         try:
-            return inbox.get(timeout=_IDLE_SECONDS)
+            return inbox.get(timeout=self._patience)
         except Empty:
             with self._lock:
                 if inbox.empty():

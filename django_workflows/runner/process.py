@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from threading import Event, Thread
@@ -112,15 +113,32 @@ class Runner:
             # Before the first look, so that a burst finds the instances that chores start.
             if self.options.burst:
                 persist(partial(self.chores.do_due, heartbeat.session), heartbeat.session.reset)
-            _start("chores", self._repeat, self.chores.session, self._do_chores)
-            _start("dispatcher", self._repeat, self.dispatcher.session, self._dispatch)
+            threads = [
+                _start("chores", self._serve, self.chores.session, self._do_chores),
+                _start("dispatcher", self._serve, self.dispatcher.session, self._dispatch),
+            ]
             self._repeat(heartbeat.session, self._beat)
             persist(heartbeat.leave, heartbeat.session.reset)
+            if not self.host.claims:
+                self._close(threads)
         except BaseException as error:
             self._failure = error
             self.stop(hurry=True)
         finally:
             heartbeat.session.reset()
+
+    def _close(self, threads: list[Thread]) -> None:
+        """The process may live on, if the runner was started by `call_command`."""
+        self.dispatcher.alarm.ring()
+        for thread in threads:
+            thread.join()
+        self.dispatcher.passages.close()
+        self.host.close()
+        Session.turn = nullcontext()
+
+    def _serve(self, session: PrivateSession, work: Callable[[], object]) -> None:
+        self._repeat(session, work)
+        session.reset()
 
     def _beat(self) -> None:
         heartbeat = self.heartbeat

@@ -9,7 +9,7 @@ from django_workflows import workflow
 from tests.support.journal import Gate
 from tests.support.waiting import eventually
 
-from .probes import fresh
+from .probes import fresh, write
 
 EDITED = """
 from django_workflows import workflow
@@ -63,6 +63,29 @@ def test_a_failed_check_stops_the_runner(start_runner):
     runner = start_runner(workflows_settings={"RUNNER_TIMEOUT": 10})
     assert runner.wait() == 1
     assert "django_workflows.E002" in runner.log
+
+
+def other_connections():
+    with connections["default"].cursor() as cursor:
+        cursor.execute(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
+            "AND backend_type = 'client backend' AND pid <> pg_backend_pid()"
+        )
+        return cursor.fetchone()[0]
+
+
+@pytest.mark.postgres
+def test_a_burst_from_python_leaves_no_connection_open(transactional_db, define):
+    @define
+    async def flow(event, step):
+        await step.atomic("work", write, "row")
+        await step.wait_for_event("w", type="go", timeout="0 s")
+
+    before = other_connections()
+    instance = flow.start()
+    call_command("run_workflows", burst=True)
+    assert fresh(instance).error["name"] == "WaitForEventTimeoutError"
+    eventually(lambda: other_connections() <= before, 5)
 
 
 def test_a_burst_from_python(transactional_db):
