@@ -94,7 +94,7 @@ def to_claims(
     if not rows:
         return []
     by_name = {(each.name, each.version): each for each in definitions}
-    claims = [Claim(by_name[row[2], row[3]], *row[4:], row[1]) for row in sorted(rows)]
+    claims = [Claim(by_name[row[2], row[3]], *(*row[4:], row[1])) for row in sorted(rows)]
     load_histories(session, [claim for claim in claims if claim.token > 1])
     return claims
 

@@ -10,6 +10,7 @@ from time import monotonic
 
 from django.apps import apps
 from django.db.models import PROTECT, RESTRICT, Case, Exists, ForeignObjectRel, OuterRef, Q, When
+from django.db.models.expressions import Combinable
 from django.db.models.signals import post_delete, pre_delete
 
 from ..conf import settings
@@ -110,7 +111,7 @@ def _foreign_relations() -> list[ForeignObjectRel]:
     ]
 
 
-def _unprotected() -> list[Exists]:
+def _unprotected() -> list[Combinable]:
     return [
         ~Exists(each.field.model._base_manager.filter(**{each.field.name: OuterRef("pk")}))
         for each in _foreign_relations()

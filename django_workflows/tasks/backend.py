@@ -72,7 +72,9 @@ class WorkflowBackend(BaseTaskBackend):
             **{_OPTIONS[name]: value for name, value in self.options.items()},
         )
 
-    def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult:
+    def enqueue(
+        self, task: Task[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> TaskResult[..., Any]:
         """Joins the caller's transaction."""
         self.validate_task(task)
         call = Call(
@@ -95,7 +97,7 @@ class WorkflowBackend(BaseTaskBackend):
         task_enqueued.send(type(self), task_result=result)
         return result
 
-    def get_result(self, result_id: str) -> TaskResult:
+    def get_result(self, result_id: str) -> TaskResult[..., Any]:
         try:
             instance = WorkflowInstance.objects.get(
                 instance_id=clean_instance_id(result_id), workflow_name__startswith=self._prefix

@@ -18,15 +18,15 @@ WORKER = "run_workflows"
 @dataclass(frozen=True)
 class Call:
     path: str
-    args: list[Any]
-    kwargs: dict[Any, Any]
+    args: Any
+    kwargs: Any
     backend: str
     queue_name: str
     priority: int
     run_after: datetime | None
     takes_context: bool
 
-    def task(self) -> Task:
+    def task(self) -> Task[..., Any]:
         found = import_string(self.path)
         names = ("backend", "queue_name", "priority", "run_after", "takes_context")
         options = {name: getattr(self, name) for name in names}
@@ -35,7 +35,7 @@ class Call:
             return replace(found, **options)
         return Task(func=found, **options)
 
-    def result(self, task: Task, id: str, enqueued_at: datetime) -> TaskResult:
+    def result(self, task: Task[..., Any], id: str, enqueued_at: datetime) -> TaskResult[..., Any]:
         """As it is before any attempt."""
         return TaskResult(
             task=task,
@@ -53,14 +53,14 @@ class Call:
         )
 
 
-def amend(result: TaskResult, **values: Any) -> TaskResult:
+def amend(result: TaskResult[..., Any], **values: Any) -> TaskResult[..., Any]:
     """A result is frozen, and this is how Django's own backends change one."""
     for name, value in values.items():
         object.__setattr__(result, name, value)
     return result
 
 
-def stored_result(instance: WorkflowInstance) -> TaskResult:
+def stored_result(instance: WorkflowInstance) -> TaskResult[..., Any]:
     call: Call = instance.params
     result = call.result(call.task(), instance.instance_id, instance.created_at)
     step = instance.steps.first()

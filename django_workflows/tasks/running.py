@@ -46,7 +46,7 @@ async def _async_attempt(event: Trigger[Call]) -> Any:
     return value
 
 
-def _begin(event: Trigger[Call]) -> TaskResult:
+def _begin(event: Trigger[Call]) -> TaskResult[..., Any]:
     call, attempt, now = event.payload, current_tx().attempt, timezone.now()
     result = call.result(call.task(), event.instance_id, event.created_at)
     if attempt > 1:
@@ -62,8 +62,8 @@ def _begin(event: Trigger[Call]) -> TaskResult:
     return result
 
 
-def _arguments(result: TaskResult) -> list[Any]:
-    context = [TaskContext(task_result=result)] if result.task.takes_context else []
+def _arguments(result: TaskResult[..., Any]) -> list[Any]:
+    context: list[Any] = [TaskContext(task_result=result)] if result.task.takes_context else []
     return [*context, *result.args]
 
 
@@ -78,7 +78,7 @@ def _storable(value: Any) -> Any:
 
 
 @contextmanager
-def _announcing_failure(result: TaskResult) -> Iterator[None]:
+def _announcing_failure(result: TaskResult[..., Any]) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
@@ -90,10 +90,10 @@ def _announcing_failure(result: TaskResult) -> Iterator[None]:
         raise
 
 
-def _succeed(result: TaskResult, value: Any) -> None:
+def _succeed(result: TaskResult[..., Any], value: Any) -> None:
     _finish(amend(result, _return_value=value), TaskResultStatus.SUCCESSFUL)
 
 
-def _finish(result: TaskResult, status: TaskResultStatus) -> None:
+def _finish(result: TaskResult[..., Any], status: TaskResultStatus) -> None:
     amend(result, status=status, finished_at=timezone.now())
     task_finished.send_robust(type(result.task.get_backend()), task_result=result)
