@@ -15,9 +15,9 @@ STEPS = 10_000
 
 @workflow("long-history")
 def long_history(event: Trigger[int], step: Steps) -> tuple[int, float, float]:
-    entered = time.time()
+    entered = time.time()  # workflows: ignore
     total = sum(step.do("count", int, number) for number in range(event.payload))
-    replayed = time.time()
+    replayed = time.time()  # workflows: ignore
     step.wait_for_event("wait", type="go")
     return total, entered, replayed
 

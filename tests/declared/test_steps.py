@@ -11,6 +11,7 @@ from django_workflows import (
     InvalidInput,
     InvalidName,
     InvalidParams,
+    Limit,
     NonRetryableError,
     Retries,
     Sleep,
@@ -300,6 +301,13 @@ def test_version_1_finishes_on_version_1_while_version_2_starts(harness):
     assert labels() == ["v2", "v1"]
     old.restart()
     assert old.version == 2
+
+
+def test_the_options_of_any_workflow_apply(harness):
+    limited = declare(Sleep("nap", "1 h"), concurrency=Limit(1, while_waiting=True))
+    instances = limited.start_batch([{}, {}])
+    harness.advance("90 min")
+    assert [fresh(each).is_finished for each in instances] == [True, False]
 
 
 def test_input_state_and_signals_are_typed(harness):
