@@ -204,6 +204,8 @@ def test_dropped_idle_connections_are_replaced_and_none_is_left_at_exit(cluster,
         assert len(RUNS.lines()) == len(labels()) == round
         # The runner's own five, and one for each thread.
         assert len(other_backends()) <= 5 + 2
+        # A connection that was in use a moment ago is trusted, and costs a free retry if it died.
+        time.sleep(0.2)
         query("SELECT pg_terminate_backend(pid) FROM unnest(%s) pid", other_backends())
         eventually(lambda: len(other_backends()) >= 2)
 
