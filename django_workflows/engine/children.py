@@ -53,7 +53,8 @@ async def invoke(scope: Scope, key: str, brood: Brood) -> Any:
     unborn = record.sequence is None and record.attempts == 0
     if unborn and not await _settled_without_children(scope, record, brood):
         await _start(scope, record, brood, record.number, lambda drafts: None)
-        passage.waiting[record.number] = record
+        with passage.lock:
+            passage.note_waiting(record)
     if record.sequence is None:
         cancelled = record.cancelled
         await sit_out(ChildWait(scope, record) if cancelled else _OutputWait(scope, record, brood))

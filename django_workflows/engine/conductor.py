@@ -17,6 +17,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from .agenda import Agenda, Wait
+from .groups import Branch
 from .scope import Attempt, Scope
 
 if TYPE_CHECKING:
@@ -81,7 +82,10 @@ class Conductor:
 
     async def park(self, scope: Scope, wait: Wait | None) -> None:
         future = self._future()
-        self._parked[future] = scope
+        groups = [each.group for each in scope.chain() if isinstance(each, Branch)]
+        places = [self._parked, *(group.parked for group in groups)]
+        for parked in places:
+            parked[future] = scope
         attempts = [each for each in scope.chain() if isinstance(each, Attempt)]
         if wait is None:
             # An attempt that is over parks in the scope around it, if its outcome must not be seen.
@@ -100,16 +104,12 @@ class Conductor:
                 self.passage.abandon(wait.record)
             raise
         finally:
-            del self._parked[future]
+            for parked in places:
+                del parked[future]
             for attempt in attempts:
                 attempt.parked_tasks -= 1
             if wait is not None:
                 self.agenda.remove(wait)
-
-    def dismiss_closed(self) -> None:
-        for future, scope in self._parked.items():
-            if scope.is_closed():
-                future.cancel()
 
     def _future(self) -> asyncio.Future[None]:
         self.stir()

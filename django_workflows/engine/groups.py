@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from asyncio import Future
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from ..errors import Cancelled, WorkflowUsageError
 from ..values.failures import encode_error
-from .keys import NEST, ancestors, parse_key
+from .keys import NEST, parse_key
 from .records import COMPLETED, ERRORED, Record
 from .scope import Scope
 
@@ -46,6 +47,8 @@ class Group:
         self.functions = functions
         self.settled = record.sequence is not None
         self.ended: dict[int, Branch] = {}
+        self.parked: dict[Future[None], Scope] = {}
+        """Where its tasks wait, at any depth, in an async workflow."""
         self.winner: int | None = None
         if kind != "all" and record.status == COMPLETED:
             self.winner = int(record.result_json or "")
@@ -56,7 +59,7 @@ class Group:
 
     def _begun(self) -> list[int]:
         """After a cancel, only the branches that were open are entered again."""
-        known = {parent for key in tuple(self.scope.passage.records) for parent in ancestors(key)}
+        known = self.scope.passage.begun
         prefix = f"{self.record.key}{NEST}branch:"
         return [index for index in range(len(self.functions)) if f"{prefix}{index}" in known]
 

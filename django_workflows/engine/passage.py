@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from threading import Lock
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from ..errors import TooManySteps, UnreadableValue, WorkflowUsageError
 from ..values.codec import decode
 from ..values.failures import decode_error
 from .blame import Blame
-from .keys import NEST, UNDO
+from .keys import NEST, UNDO, ancestors
 from .records import ABANDONED, CANCELLED, COMPLETED, WAITING, Change, Claim, Record, Row
 
 if TYPE_CHECKING:
@@ -71,9 +71,25 @@ class Passage:
         records = self.records.values()
         self.last_number = max([record.number for record in records])
         self.last_sequence = max([record.sequence or 0 for record in records])
-        self.waiting = {record.number: record for record in records if record.status == WAITING}
+        for record in [record for record in records if record.status == WAITING]:
+            self.note_waiting(record)
         self.frozen = UNDO in "\0".join(self.records)
         self.cancel_delivered = self.claim.cancel_requested and any(r.cancelled for r in records)
+
+    @cached_property
+    def begun(self) -> set[str]:
+        """The keys of the steps and branches that held steps when this was first asked."""
+        return {parent for key in tuple(self.records) for parent in ancestors(key)}
+
+    @cached_property
+    def around_cancelled(self) -> set[str]:
+        """The keys of the steps and branches inside which `Cancelled` is raised."""
+        cancelled = [record for record in tuple(self.records.values()) if record.cancelled]
+        return {parent for record in cancelled for parent in ancestors(record.key)}
+
+    @cached_property
+    def _waited_under(self) -> dict[str, dict[int, Record]]:
+        return defaultdict(dict)
 
     @property
     def cancel_pending(self) -> bool:
@@ -137,7 +153,13 @@ class Passage:
         """Store an unsettled record with the next commit."""
         record.status = WAITING
         with self.lock:
-            self.unsaved[record.number] = self.waiting[record.number] = record
+            self.unsaved[record.number] = record
+            self.note_waiting(record)
+
+    def note_waiting(self, record: Record) -> None:
+        self.waiting[record.number] = record
+        for parent in ancestors(record.key) if NEST in record.key else ():
+            self._waited_under[parent][record.number] = record
 
     def abandon(self, record: Record) -> None:
         with self.lock:
@@ -147,8 +169,9 @@ class Passage:
                 self.unsaved[record.number] = record
 
     def waiting_under(self, key: str) -> list[Record]:
-        prefix = key + NEST
-        return [each for each in tuple(self.waiting.values()) if each.key.startswith(prefix)]
+        with self.lock:
+            nested = tuple(self._waited_under.get(key, {}).values())
+        return [each for each in nested if each.number in self.waiting]
 
     def take_turn(self) -> int:
         with self.lock:

@@ -296,8 +296,9 @@ class TaskDriver:
             group.winner = -1
             raise
         finally:
-            if entered and self._conductor is not None:
-                self._conductor.dismiss_closed()
+            for future, inside in group.parked.items():
+                if inside.is_closed():
+                    future.cancel()
 
     async def drain(self) -> None:
         claim = self.passage.claim

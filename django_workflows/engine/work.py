@@ -11,7 +11,6 @@ from ..values.codec import freeze
 from ..values.retries import Retries
 from .agenda import Wait
 from .failing import record_failure
-from .keys import NEST
 from .log import log, logger
 from .records import COMPLETED, Change, Record
 from .scope import Attempt, Scope
@@ -42,7 +41,7 @@ async def perform(scope: Scope, key: str, work: Work) -> Any:
         passage.undoable[key] = work
     record = await passage.open(scope, key)
     while record.sequence is None:
-        if record.error_json and record.cancelled and not _holds_cancelled(scope, key):
+        if record.error_json and record.cancelled and key not in passage.around_cancelled:
             await passage.publish_cancelled(scope, record)
             break
         if record.wake_at is not None and record.wake_at > passage.host.now():
@@ -54,12 +53,6 @@ async def perform(scope: Scope, key: str, work: Work) -> Any:
         if record.sequence is None:
             await passage.admit(scope, key)
     return await passage.outcome(scope, record)
-
-
-def _holds_cancelled(scope: Scope, key: str) -> bool:
-    """Whether `Cancelled` is raised inside this step's callback, which may then clean up."""
-    records = tuple(scope.passage.records.values())
-    return any(each.cancelled and each.key.startswith(key + NEST) for each in records)
 
 
 async def _attempt(scope: Scope, record: Record, work: Work) -> Any:
