@@ -12,6 +12,8 @@ from queue import SimpleQueue
 from threading import get_ident
 from typing import Any, TypeVar
 
+from django.db.backends.base.base import BaseDatabaseWrapper
+
 from ..db.session import Session
 from ..engine.log import logger
 from ..engine.records import Change, Claim
@@ -89,7 +91,8 @@ class HarnessHost(StoreHost):
         self._hooks = len(self.session.connection.run_on_commit)
 
     def as_if_autocommit(self) -> AbstractContextManager[None]:
-        return self.session.connection.execute_wrapper(partial(stand_alone, self.depth))
+        connection: BaseDatabaseWrapper = self.session.connection
+        return connection.execute_wrapper(partial(stand_alone, self.depth))
 
     def now(self) -> float:
         return self.time
