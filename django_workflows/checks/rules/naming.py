@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import random
 import sys
 from contextlib import suppress
@@ -85,7 +86,7 @@ def free_value(function: FunctionType, name: str) -> Any:
         with suppress(ValueError):
             return cells[name].cell_contents
         return None
-    return function.__globals__.get(name, function.__builtins__.get(name))
+    return function.__globals__.get(name, getattr(builtins, name, None))
 
 
 def _of_method(method: Any) -> str:
