@@ -237,6 +237,8 @@ class InstanceQuerySet(PrimaryQuerySet["WorkflowInstance"]):
                     revived.exclude(at_once=None).values_list("step_number", "at_once")
                 ):
                     self._hold(revived.filter(step_number=step).order_by("position")[at_once:])
+                # One that was revived earlier may end before this commits, and go unheard.
+                self._among(revived.values("child"))._post(Wake.Kind.ENDED)
                 revived.update(state="running")
                 if links.exclude(child__in=children.filter(status__in=[*UNFINISHED, "complete"])):
                     raise FailedStepNotRetryable

@@ -41,3 +41,20 @@ def run(define, harness):
         return instance
 
     return run
+
+
+@pytest.fixture
+def before_end(harness, monkeypatch):
+    """Call `move()` once, between the end of a passage that sets `column` and its commit."""
+    finish = harness._host.finish
+
+    def arrange(column, move):
+        def interfere(change):
+            if column in change.update:
+                monkeypatch.setattr(harness._host, "finish", finish)
+                move()
+            finish(change)
+
+        monkeypatch.setattr(harness._host, "finish", interfere)
+
+    return arrange

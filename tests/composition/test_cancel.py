@@ -103,26 +103,23 @@ def test_a_running_callback_finishes_and_is_undone(define, harness, is_last):
     assert calls == ["told: True", "undo told: True"]
 
 
-def test_a_cancel_that_lands_after_the_last_step_still_undoes(
-    define, harness, flavour, monkeypatch
-):
+@pytest.mark.parametrize("move", ["cancel", "pause"])
+def test_a_move_that_lands_just_before_the_end_is_not_lost(define, harness, before_end, move):
     calls = Calls()
-    finish = harness._host.finish
-
-    def cancel_first(change):
-        if change.update.get("status") == "complete":
-            instance.cancel()
-        finish(change)
-
-    monkeypatch.setattr(harness._host, "finish", cancel_first)
 
     @define
     async def order(event, step):
         return await step.do("charge", calls.note, "charge", undo=calls.undo)
 
     instance = order.start()
-    assert failure(instance) == CANCELLED
-    assert calls == ["charge", "undo charge"]
+    before_end("output_json", getattr(instance, move))
+    harness.run_until_idle()
+    if move == "cancel":
+        assert (failure(instance), calls) == (CANCELLED, ["charge", "undo charge"])
+    else:
+        assert status(instance) == "paused"
+        instance.resume()
+        assert (instance.result(), calls) == ("charge", ["charge"])
 
 
 @pytest.mark.parametrize("delay", [None, "1 day"])

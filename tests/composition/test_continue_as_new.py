@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from .probes import CANCELLED, Calls, failure, status, steps
@@ -52,21 +54,10 @@ def test_an_event_id_is_remembered_for_a_week_across_runs(agent, harness, calls)
 
 
 @pytest.mark.parametrize("news", ["event", "pause", "cancel", "terminate"])
-def test_news_that_races_the_end_of_a_run_is_not_lost(agent, harness, calls, monkeypatch, news):
+def test_news_that_races_the_end_of_a_run_is_not_lost(agent, harness, calls, before_end, news):
     instance = agent.start([])
-    finish = harness._host.finish
-    moves = [
-        lambda: (
-            instance.send_event("message", "stop") if news == "event" else getattr(instance, news)()
-        )
-    ]
-
-    def interfere(change):
-        if "next_params_json" in change.update and moves:
-            moves.pop()()
-        finish(change)
-
-    monkeypatch.setattr(harness._host, "finish", interfere)
+    send = partial(instance.send_event, "message", "stop")
+    before_end("next_params_json", send if news == "event" else getattr(instance, news))
     instance.send_event("message", "a")
     harness.run_until_idle()
 
