@@ -12,24 +12,24 @@ from .onboarding import VERIFICATION, Progress, onboarding
 
 
 class OnboardingTests(TestCase):
-    def setUp(self):
+    def setUp(self) -> None:
         self.harness = self.enterContext(Harness(replay=True))
         self.instance = onboarding.start({"email": "customer@example.com"})
         self.harness.run_until_idle()
 
-    def test_a_verified_customer_is_activated_and_welcomed(self):
+    def test_a_verified_customer_is_activated_and_welcomed(self) -> None:
         self.assertFalse(User.objects.get().is_active)
         self.instance.send_event(VERIFICATION)
         self.assertEqual(self.instance.result(), Progress("welcomed", User.objects.get().pk))
         self.assertTrue(User.objects.get().is_active)
 
-    def test_an_account_that_is_never_verified_is_deleted(self):
+    def test_an_account_that_is_never_verified_is_deleted(self) -> None:
         self.harness.advance("25 h")
         self.assertFalse(User.objects.exists())
 
 
 class TakingsTests(TestCase):
-    def test_each_night_counts_the_day_before(self):
+    def test_each_night_counts_the_day_before(self) -> None:
         order = Order.objects.create(email="customer@example.com")
         Payment.objects.create(order=order, reference="charge-1", amount=25)
         Payment.objects.update(made_at=timezone.now() + timedelta(days=1))

@@ -30,7 +30,9 @@ def load(empty_registry, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def rules(load):
+def rules(load, settings):
+    # Django 6.1 warns of mail that is sent without this.
+    settings.MAILERS = {"default": {"BACKEND": "django.core.mail.backends.locmem.EmailBackend"}}
     return load("explanation/rules-of-workflows.md")
 
 
