@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable
-from math import inf
+from math import ceil, inf
 from time import monotonic
 
 from ..db.session import Session
@@ -34,6 +34,7 @@ from .claiming import Backlog, to_claims
 _LANES_AT_ONCE = 100
 _LANE_DEPTH = 8
 _FIRST_LANE = Lane("", "")
+_AFTER_EVERY_ADMISSION = "z"
 _PASS_OVER_SECONDS = 0.25
 _MARGIN = 0.05
 _LONGEST_MARGIN = 0.25
@@ -124,7 +125,7 @@ class _Gate:
             self._cursor, self.opens_at = _FIRST_LANE, inf
             self.has_changed = self.is_crowded = False
         walks = self._is_clogged and not sees_all
-        offer = self._screen(session, window + self._walk(session) if walks else window)
+        offer = self._screen(session, window + self._walk(session, limit) if walks else window)
         offered = {each.pk for each in offer}
         self._is_clogged = not sees_all and any(each.pk not in offered for each in window)
         if not self._is_clogged:
@@ -147,11 +148,17 @@ class _Gate:
         if usage.turn is None:
             install_turnstile(session, self.definition.name)
         self._turn = usage.turn or 0
+        key, limit = self._cursor.limit_key, self.definition.concurrency
+        if limit and self._cursor != _FIRST_LANE and usage.slots.get(key, 0) >= limit.n:
+            # A full key may have a lane for each of its rate's keys.
+            self._cursor = Lane(key, _AFTER_EVERY_ADMISSION)
         return list(self._within_limits(self._not_passed_over(wanted), usage))
 
-    def _walk(self, session: Session) -> list[Candidate]:
+    def _walk(self, session: Session, limit: int) -> list[Candidate]:
         rules = (self.definition.concurrency, self.definition.rate)
-        depth = min(_LANE_DEPTH, *(rule.n for rule in rules if rule)) + len(self._passed_over)
+        # With lanes to spare, their first instances are enough.
+        enough = _LANE_DEPTH if self._cursor == _FIRST_LANE else ceil(limit / _LANES_AT_ONCE)
+        depth = min(enough, *(rule.n for rule in rules if rule)) + len(self._passed_over)
         heads = walk_lanes(session, self.definition, self._cursor, _LANES_AT_ONCE, depth)
         lanes = list(dict.fromkeys(Lane(each.limit_key, each.admission) for each in heads))
         self._cursor = lanes[-1] if len(lanes) == _LANES_AT_ONCE else _FIRST_LANE

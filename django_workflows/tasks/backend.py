@@ -26,7 +26,7 @@ from ..models.tables import caller_session
 from ..registry import DEFAULT_QUEUE
 from ..values.instants import as_aware
 from ..values.names import clean_instance_id
-from .calls import Call, stored_result
+from .calls import Call, P, R, stored_result
 from .running import run_async_task, run_task
 
 _OPTIONS = {"RETRIES": "retries", "RETENTION": "retention"}
@@ -73,8 +73,8 @@ class WorkflowBackend(BaseTaskBackend):
         )
 
     def enqueue(
-        self, task: Task[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> TaskResult[..., Any]:
+        self, task: Task[P, R], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> TaskResult[P, R]:
         """Joins the caller's transaction."""
         self.validate_task(task)
         call = Call(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from django.tasks import Task, TaskResult, TaskResultStatus
 from django.tasks.base import TaskError
@@ -12,7 +12,11 @@ from django.utils.module_loading import import_string
 
 from ..models import WorkflowInstance
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 WORKER = "run_workflows"
+_ENDED_FROM_OUTSIDE = "django_workflows.errors.WorkflowFailed"
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Call:
             return replace(found, **options)
         return Task(func=found, **options)
 
-    def result(self, task: Task[..., Any], id: str, enqueued_at: datetime) -> TaskResult[..., Any]:
+    def result(self, task: Task[P, R], id: str, enqueued_at: datetime) -> TaskResult[P, R]:
         """As it is before any attempt."""
         return TaskResult(
             task=task,
@@ -89,9 +93,6 @@ def stored_result(instance: WorkflowInstance) -> TaskResult[..., Any]:
         errors=errors,
         worker_ids=[WORKER] * attempts,
     )
-
-
-_ENDED_FROM_OUTSIDE = "django_workflows.errors.WorkflowFailed"
 
 
 def _error(path: str, traceback: str) -> TaskError:

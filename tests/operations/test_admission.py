@@ -24,6 +24,11 @@ def nothing(event, step):
 
 limited = workflow("admission-limited", concurrency=Limit(2, itemgetter("tenant")))(nothing)
 rated = workflow("admission-rated", rate=Rate(1, "1 hour"))(nothing)
+both = workflow(
+    "admission-both",
+    concurrency=Limit(1, itemgetter("tenant")),
+    rate=Rate(1, "1 hour", itemgetter("user")),
+)(nothing)
 free = workflow("admission-free")(nothing)
 
 
@@ -91,6 +96,16 @@ def test_the_work_of_a_claim_does_not_grow_with_a_blocked_backlog(queries):
             plan = json.dumps(explained)
     assert plan.count("workflows_lanes") == 3
     assert "workflows_ready" not in plan
+
+
+def test_a_full_key_is_skipped_with_all_its_rate_keys():
+    both.start_batch([{"params": {"tenant": "big", "user": user}} for user in range(1000)])
+    assert len(claim(both)) == 1
+    small = both.start({"tenant": "small", "user": "small"})
+    keeper = Gatekeeper([both.definition])
+    assert [each.pk for _ in range(2) for each in keeper.claim(caller_session(), 1, 16)] == [
+        small.pk
+    ]
 
 
 def _rows_read(node):

@@ -5,7 +5,7 @@ import signal
 import socket
 from dataclasses import dataclass
 from decimal import Decimal
-from io import StringIO
+from io import BytesIO, StringIO, TextIOWrapper
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -83,6 +83,13 @@ def test_users_text_cannot_drive_the_terminal(db):
     text = run("show", order.name, "a")
     assert r"\x9b2J\u202e" in text
     assert text.replace("\n", "").isprintable()
+
+
+def test_an_ascii_terminal_gets_escapes(db):
+    start("é")
+    terminal = TextIOWrapper(BytesIO(), "ascii", write_through=True)
+    call_command("workflows", "list", stdout=terminal)
+    assert rb"\xe9" in terminal.buffer.getvalue()
 
 
 def test_steering(workflow_harness):

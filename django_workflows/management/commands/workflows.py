@@ -49,7 +49,8 @@ class Command(BaseCommand):
         except WorkflowError as error:
             raise CommandError(str(error)) from error
         if text := json.dumps(report.data, indent=2) if options["json"] else report.text:
-            self.stdout.write(text)
+            encoding = getattr(self.stdout, "encoding", None) or "utf-8"
+            self.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
         if report.failure:
             raise CommandError(report.failure)
 
