@@ -252,3 +252,52 @@ def test_generated_workflows_keep_their_promises_while_they_are_steered(runner):
     for each in runners:
         assert "failed inside the runner" not in each.log
         assert "never retrieved" not in each.log
+
+
+@in_both_flavours
+async def busy(event, step):
+    await step.do("charge", str, "charge", undo=partial(note, event.payload))
+    await step.all(
+        "all",
+        lambda: step.do("slow", held, event.payload, "slow", undo=partial(note, event.payload)),
+        lambda: step.invoke("child", tally[event.payload], []),
+        lambda: step.race("race", lambda: step.wait_for_event("wait", type="go")),
+    )
+
+
+def test_a_cancel_reaches_every_branch_while_one_is_running(runner):
+    runner()
+    for flavour, instance in start_both(busy).items():
+        gate = Gate(f"{flavour} slow")
+        gate.wait_until_reached()
+        child = eventually(instance.children.first)
+        instance.cancel()
+        assert failure(child, SOON) == CANCELLED
+        gate.open()
+        assert failure(instance, SOON) == CANCELLED
+        assert Journal(flavour).lines() == ["slow", "slow", "charge"]
+        assert "waiting" not in steps(instance).values()
+
+
+@in_both_flavours
+async def brood(event, step):
+    return await step.invoke_many("children", worker[event.payload], range(30), limit=4)
+
+
+@in_both_flavours
+async def worker(event, step):
+    await step.atomic("write", lambda: Entry.objects.create(label=event.instance_id).pk)
+    return await step.do("work", held if event.payload == 10 else note, "brood", event.payload)
+
+
+def test_children_start_once_and_are_joined_across_a_sigkill(runner):
+    first = runner(workflows_settings=QUICK_RESCUE)
+    parents = start_both(brood)
+    Gate("brood 10").wait_until_reached(2)
+    first.signal_group(signal.SIGKILL)
+    first.wait()
+    Gate("brood 10").open()
+    for _ in range(2):
+        runner(workflows_settings=QUICK_RESCUE)
+    assert [parent.result(SOON) for parent in parents.values()] == [list(range(30))] * 2
+    assert Entry.objects.count() == Entry.objects.values("label").distinct().count() == 60
