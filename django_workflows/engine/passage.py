@@ -237,10 +237,10 @@ class Passage:
     def must_check_in(self) -> bool:
         return self.urgent or monotonic() - self.claim.confirmed_at > _TRUSTED_SECONDS
 
-    async def transact(self, work: Callable[[], Change], timeout: float | None = None) -> None:
+    async def transact(self, work: Callable[[], Change]) -> None:
         """Run users' writes and commit a change with them."""
         host = self.host
-        await self.driver.offload(host.workers, partial(host.transact, self.claim, work, timeout))
+        await self.driver.offload(host.workers, partial(host.transact, self.claim, work, None))
 
     async def publish(self, scope: Scope, record: Record, change: Change | None = None) -> None:
         """Commit a settled record, and return when workflow code may see it."""

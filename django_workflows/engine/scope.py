@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..errors import WorkflowUsageError
@@ -109,6 +110,10 @@ class Scope:
             current_scope.reset(token)
 
 
+class NotStarted(Exception):
+    """The passage was stopped while a callback waited for a thread."""
+
+
 class Attempt(Scope):
     """One run of a step's callback."""
 
@@ -134,6 +139,14 @@ class Attempt(Scope):
     def before_first_step(self) -> None:
         if not self.is_closed():
             self.passage.save(self.record)
+
+    def confirm(self) -> None:
+        """On the thread that will run the callback, which may have been long in coming."""
+        passage = self.passage
+        if passage.must_check_in():
+            passage.host.commit(partial(passage.send, None, None))
+        if passage.stopped or self.parent.is_closed():
+            raise NotStarted
 
 
 def active_scope() -> Scope:

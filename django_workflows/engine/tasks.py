@@ -209,6 +209,7 @@ class TaskDriver:
 
         def call() -> Any:
             workers.step_in()
+            attempt.confirm()
             if begin is not None:
                 self.loop.call_soon_threadsafe(begin)
             return attempt.call(work.function, *work.args)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..values.codec import freeze
@@ -13,7 +14,7 @@ from .agenda import Wait
 from .failing import record_failure
 from .log import log, logger
 from .records import COMPLETED, Change, Record
-from .scope import Attempt, Scope
+from .scope import Attempt, NotStarted, Scope
 from .telemetry import telemetry
 from .usage import refuse_awaitable
 
@@ -91,7 +92,7 @@ async def _run(attempt: Attempt) -> Any:
     failure = text = value = None
     try:
         if work.atomic:
-            await passage.transact(lambda: _call_atomically(attempt), work.timeout)
+            await driver.offload(passage.host.workers, partial(_run_atomically, attempt))
         else:
             result = await driver.call(attempt, work.timeout)
             if not (attempt.unwinding or (record.error_json and record.cancelled)):
@@ -101,6 +102,8 @@ async def _run(attempt: Attempt) -> Any:
                 if attempt.writes:
                     attempt.value = value
                     await passage.transact(lambda: _write(attempt, text))
+    except NotStarted:
+        return _FAILED
     except BaseException as error:
         if driver.is_interruption(error):
             passage.give_up_turn(record)
@@ -129,6 +132,12 @@ async def _run(attempt: Attempt) -> Any:
     if logger.isEnabledFor(logging.DEBUG):
         log(logging.DEBUG, passage.claim, "completed", step=record.key)
     return value
+
+
+def _run_atomically(attempt: Attempt) -> None:
+    attempt.confirm()
+    passage = attempt.passage
+    passage.host.transact(passage.claim, partial(_call_atomically, attempt), attempt.work.timeout)
 
 
 def _call_atomically(attempt: Attempt) -> Change:
