@@ -91,7 +91,8 @@ class Operation:
             for instance in rows.select_for_update(no_key=True).only(*_FIELDS)
             if control.applies(instance) and admin.allows(request, control.permission, instance)
         ]
-        rows = rows.filter(pk__in=[instance.pk for instance in instances])
+        # Afresh: given two lists of keys, PostgreSQL scans the whole table.
+        rows = WorkflowInstance.objects.filter(pk__in=[instance.pk for instance in instances])
         if control is DELETE:
             admin.log_deletions(request, instances)  # type: ignore[arg-type]
             admin.delete_queryset(request, rows)
