@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from typing import Any
 from uuid import UUID, uuid4, uuid5
 
@@ -11,6 +12,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
+from pydantic import PydanticInvalidForJsonSchema
 
 from ..errors import (
     InvalidDuration,
@@ -69,9 +71,13 @@ class ConsoleForm(forms.Form):
         raise NotImplementedError
 
     def shapes(self) -> list[tuple[str, str]]:
-        """The declared types of the value, as JSON Schema."""
-        typed = {name: schema for name, schema in self.schemas().items() if schema.typed}
-        return [(name, as_html(schema.json_schema())) for name, schema in typed.items()]
+        """The declared types of the value, where JSON Schema can express them."""
+        shapes = []
+        for name, schema in self.schemas().items():
+            with suppress(PydanticInvalidForJsonSchema):
+                if schema.typed:
+                    shapes.append((name, as_html(schema.json_schema())))
+        return shapes
 
 
 class StartForm(ConsoleForm):

@@ -29,7 +29,10 @@ _KINDS = {
     "undo": _("undo"),
     "do": "",
 }
-_SHAPES = {"sleep": "wait", "waitForEvent": "wait", "all": "group", "race": "group", "any": "group"}
+_SHAPES = {
+    **dict.fromkeys(["sleep", "waitForEvent", "timeout"], "wait"),
+    **dict.fromkeys(["all", "race", "any"], "group"),
+}
 _STATUSES = {**dict(StepStatus.choices), "running": _("Running"), "retrying": _("Retrying")}
 
 

@@ -54,6 +54,12 @@ def test_a_bad_start_names_its_cause(operator, field, value, cause):
     assert WorkflowInstance.objects.count() == 1
 
 
+def test_the_form_shows_the_declared_types_that_have_a_schema(operator):
+    shapes = dict(operator.get(START).context["form"].shapes())
+    assert "total" in shapes["admin-typed"]
+    assert not shapes.keys() & {"admin-quick", "admin-opaque"}
+
+
 def test_starting_needs_its_permission(staff):
     client = staff("view", "change", "signal", "delete")
     assert client.post(START, {"workflow": "admin-quick"}).status_code == 403

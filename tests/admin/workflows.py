@@ -1,5 +1,6 @@
 """Workflows that reach each state that the admin has to show."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -33,6 +34,11 @@ def quick(event, step):
 @workflow("admin-typed")
 def typed(event: Trigger[Invoice], step):
     return event.payload.total
+
+
+@workflow("admin-opaque")
+def opaque(event: Trigger[Callable[[], int]], step):
+    """JSON Schema cannot express its params."""
 
 
 @workflow("admin-approval", signals={"rated": int})
