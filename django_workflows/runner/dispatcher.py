@@ -28,6 +28,7 @@ _SHORTEST_POLL = 0.002
 _BUSY_POLL = 0.01
 _UNNOTIFIED_POLL = 0.1
 _REVIEW_SECONDS = 0.5
+_REPORT_SECONDS = 0.1
 
 
 class Dispatcher:
@@ -53,6 +54,7 @@ class Dispatcher:
         self._maybe_ready = set(kinds)
         self._last_kind = False
         self._suspect: Claim | None = None
+        self._report_at = 0.0
         self._look_at = self._review_at = self._news_at = self._looked_at = 0.0
         self._notified = False
         self._ends = 0
@@ -100,16 +102,26 @@ class Dispatcher:
                 claim.poke()
                 self._review_at = min(self._review_at, started + _SHORTEST_POLL * 10)
         if woken.children_ended:
-            report_ended_children(self.session)
+            self._report_children(started)
         self._maybe_ready.update(self._kinds)
-        found = bool(woken.instances or woken.children_ended)
-        if found:
+        if woken.instances:
             self._news_at = started
         self._looked_at = started
         self._plan_look(started + self._poll_seconds(started))
         if woken.next_deadline is not None:
             self._plan_look(monotonic() + woken.next_deadline - self.host.now())
-        return found
+        return bool(woken.instances or woken.children_ended)
+
+    def _report_children(self, now: float) -> None:
+        """Behind a backlog, what this wakes could not start yet, so it is done in batches."""
+        if not self._maybe_ready:
+            self._news_at = now
+        elif now < self._report_at:
+            self._plan_look(self._report_at)
+            return
+        report_ended_children(self.session)
+        self._report_at = now + _REPORT_SECONDS
+        self._plan_look(now + _BUSY_POLL)
 
     def _poll_seconds(self, now: float) -> float:
         """Short just after news, and longer the longer it has been quiet."""
