@@ -114,7 +114,7 @@ class Dispatcher:
 
     def _report_children(self, now: float) -> None:
         """Behind a backlog, what this wakes could not start yet, so it is done in batches."""
-        if not self._maybe_ready:
+        if not (self._maybe_ready and self.host.claims):
             self._news_at = now
         elif now < self._report_at:
             self._plan_look(self._report_at)
