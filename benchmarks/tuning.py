@@ -13,6 +13,10 @@ BEST: dict[str, dict[str, Settings]] = {
     "tuned": {
         "*": {"concurrency": 64},
         "io": {"concurrency": 256},
+        # Threads that query all the time only contend for the interpreter.
+        "orm-do": {"concurrency": 8},
+        "orm-atomic": {"concurrency": 4},
+        "sqlite": {"concurrency": 32},
     },
     "dbos": {
         "*": {"threads": 3},
@@ -44,7 +48,7 @@ BEST: dict[str, dict[str, Settings]] = {
 }
 
 CHOICES: dict[str, dict[str, list[Any]]] = {
-    "tuned": {"concurrency": [16, 32, 64, 128, 256]},
+    "tuned": {"concurrency": [4, 8, 16, 32, 64, 128, 256]},
     "dbos": {
         "threads": [2, 3, 4, 16, 64, 256],
         "connections": [8, 32],
