@@ -47,7 +47,13 @@ def measure_body(request: Request) -> None:
 def read_body(request: Request) -> Any:
     """The parsed body, or None if there is none."""
     if request.stream is not None:
-        return request.data
+        return None if _is_empty_form(request) else request.data
     if "HTTP_TRANSFER_ENCODING" in request.META and not is_asgi(request):
         raise ParseError("Django cannot read a chunked body under WSGI. Send a Content-Length.")
     return None
+
+
+def _is_empty_form(request: Request) -> bool:
+    """What a browser's empty `FormData`, and Django's test client given no data, send."""
+    boundary = (request._request.content_params or {}).get("boundary")
+    return bool(boundary) and request.META.get("CONTENT_LENGTH") == str(len(f"--{boundary}--\r\n"))

@@ -8,6 +8,7 @@ from threading import Event, Thread
 from typing import Any
 
 from ..errors import StepTimeoutError
+from ..values.durations import waitable
 from .session import Session
 
 _REPEAT_SECONDS = 0.1
@@ -20,7 +21,7 @@ def query_deadline(session: Session, seconds: float) -> Iterator[None]:
 
     def watch() -> None:
         # Again and again, because a cancel that comes between two queries does nothing.
-        while not finished.wait(_REPEAT_SECONDS if expired.is_set() else seconds):
+        while not finished.wait(_REPEAT_SECONDS if expired.is_set() else waitable(seconds)):
             expired.set()
             with suppress(Exception):
                 session.interrupt()

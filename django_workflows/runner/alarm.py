@@ -6,6 +6,9 @@ import socket
 from contextlib import suppress
 from multiprocessing.connection import wait
 
+_LONGEST_SLEEP = 3600
+"""poll() overflows past 24 days."""
+
 
 class Alarm:
     def __init__(self) -> None:
@@ -22,9 +25,9 @@ class Alarm:
                 self._rope.send(b"!")
 
     def sleep(self, seconds: float, other: int | None = None) -> bool:
-        """Gives whether the `other` socket has something to read."""
+        """Gives whether the `other` socket has something to read. It may end early."""
         watched = [self._bell.fileno()] if other is None else [self._bell.fileno(), other]
-        ready = wait(watched, max(seconds, 0))
+        ready = wait(watched, min(max(seconds, 0), _LONGEST_SLEEP))
         if self._bell.fileno() in ready:
             self._bell.recv(4096)
             self._has_rung = False

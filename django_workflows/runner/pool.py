@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from ..engine.log import logger
 from ..engine.transaction import fulfil
 from ..errors import StepTimeoutError
+from ..values.durations import waitable
 from .hygiene import ThreadConnections
 
 T = TypeVar("T")
@@ -95,7 +96,7 @@ class Pool(Executor):
     def wait(self, inbox: SimpleQueue[T], timeout: float | None) -> T | None:
         self._step_aside()
         try:
-            return inbox.get(timeout=timeout)
+            return inbox.get(timeout=timeout and waitable(timeout))
         except Empty:
             return None
 
@@ -110,7 +111,7 @@ class Pool(Executor):
 
         job = self.run(partial(copy_context().run, fulfil, future, call), first=True)
         self.wait(started, None)
-        if not wait([future], seconds).done:
+        if not wait([future], waitable(seconds)).done:
             job.abandon()
             raise StepTimeoutError.after(seconds)
         return future.result()

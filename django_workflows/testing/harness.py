@@ -50,6 +50,7 @@ class Harness:
         self._guard: Callable[[Claim], AbstractContextManager[object]] = (
             nullcontext if allow_queries else forbid_queries_outside_steps
         )
+        self._definitions = registry.all
         self._timetable: Timetable | None = None
         self._next_slot = inf
         self._host = HarnessHost(replay, self._may_skip_to)
@@ -74,7 +75,7 @@ class Harness:
 
     def now(self) -> float:
         """The engine's clock, in seconds since the epoch."""
-        return self._host.time
+        return self._host.now()
 
     def mock_step(self, name: str, *, result: Any = _UNSET, error: Any = _UNSET) -> None:
         """Have the steps with this name give `result`, or raise `error`, and not run."""
@@ -149,7 +150,7 @@ class Harness:
         session = self._host.session
         if self._timetable is not None:
             self._next_slot = self.now() + self._timetable.fire_due(session)
-        keeper = Gatekeeper(registry.all())
+        keeper = Gatekeeper(self._definitions())
         for _ in range(_MAX_PASSAGES):
             woken = wake(session, _RUNNER_ID)
             if woken.children_ended:

@@ -74,6 +74,7 @@ class HarnessHost(StoreHost):
     def __init__(self, replay: bool, may_skip_to: Callable[[Claim, float], bool]) -> None:
         self.session = caller_session()
         self.time = round(time.time(), 6)
+        self.clock: Callable[[], float] = lambda: self.time
         self.mocks: dict[str, Callable[..., Any]] = {}
         self.workers = self.readers = OwnThread()
         self.depth = 0
@@ -95,7 +96,7 @@ class HarnessHost(StoreHost):
         return connection.execute_wrapper(partial(stand_alone, self.depth))
 
     def now(self) -> float:
-        return self.time
+        return self.clock()
 
     def send(self, change: Change) -> None:
         self._unsent.append(change)

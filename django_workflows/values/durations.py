@@ -7,6 +7,7 @@ import reprlib
 from datetime import timedelta
 from fractions import Fraction
 from functools import lru_cache
+from threading import TIMEOUT_MAX
 from typing import TypeAlias
 
 from ..errors import InvalidDuration
@@ -104,6 +105,11 @@ def _parse_text(text: str) -> timedelta:
 
 def _refuse(text: str, reason: str) -> InvalidDuration:
     return InvalidDuration(f"{reprlib.repr(text)} is not a duration: {reason}")
+
+
+def waitable(seconds: float) -> float:
+    """Cut to the longest wait that a lock, a queue or a future takes."""
+    return min(seconds, TIMEOUT_MAX)
 
 
 def format_duration(duration: timedelta) -> str:

@@ -168,6 +168,12 @@ def test_a_loosely_typed_filter(api, query):
     assert len(ok(api.get(f"{W}?{query}"))["instances"]) == 1
 
 
+def test_a_form_without_fields_is_no_body(admin_client):
+    instance = ok(admin_client.post(f"/api/workflows/{W}"))["id"]
+    assert ok(admin_client.post(f"/api/workflows/{W}/{instance}/signal/go")) == {"accepted": True}
+    assert admin_client.post(f"/api/workflows/{W}", {"id": "a"}).status_code == 415
+
+
 def test_a_form_is_refused_with_the_remedy(api, nothing_stored):
     response = api.post_raw(W, "id=a", "application/x-www-form-urlencoded")
     assert refusal(response) == (415, "UNSUPPORTED_MEDIA_TYPE")

@@ -1,15 +1,17 @@
 import os
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import connections
 
-from django_workflows import workflow
+from django_workflows import Rate, workflow
 from tests.support.journal import Gate
 from tests.support.waiting import eventually
 
-from .probes import fresh, write
+from .probes import fresh, write, written
 
 EDITED = """
 from django_workflows import workflow
@@ -20,6 +22,16 @@ def edited(event, step):
     step.do("held", Gate(event.payload).pass_through)
     return {edition!r}
 """
+MEMORY = "sqlite://:memory:"
+IN_MEMORY = """
+from django.core.management import call_command
+from django_workflows import workflow
+
+call_command("migrate", "django_workflows")
+instance = workflow("in-memory")(lambda event, step: step.do("x", int, "7")).start()
+call_command("run_workflows", "--burst")
+print("The result is", instance.result(0))
+"""
 
 
 @pytest.mark.parametrize(
@@ -29,6 +41,7 @@ def edited(event, step):
         ("--processes two", "whole number from 1"),
         ("--shutdown-grace 5", "unit"),
         ("--reload", "DEBUG"),
+        ("--processes 2", "start the tests again"),
     ],
 )
 def test_bad_options(arguments, hint):
@@ -94,6 +107,66 @@ def test_a_burst_from_python(transactional_db):
     call_command("run_workflows", burst=True, shutdown_grace="1 s")
     assert fresh(instance).output == 7
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_a_burst_from_a_thread(transactional_db):
+    instance = workflow("command-burst")(lambda event, step: step.do("x", int, "7")).start()
+    with ThreadPoolExecutor() as threads:
+        threads.submit(call_command, "run_workflows", "--burst").result()
+    assert fresh(instance).output == 7
+
+
+def test_a_burst_inside_a_transaction_runs_what_is_due(db, define):
+    async def body(event, step):
+        await step.atomic("work", write, "before")
+        await step.sleep("short", "200 ms")
+        await step.atomic("work", write, "after")
+        await step.sleep("long", "1 hour")
+
+    ours, other = define(body, queue="ours").start(), define(body).start()
+    eventually(lambda: call_command("run_workflows", burst=True, queue="ours") or written()[1:])
+    assert written() == ["before", "after"]
+    assert (fresh(ours).status, fresh(other).status) == ("waiting", "active")
+    with pytest.raises(CommandError, match="open transaction"):
+        call_command("run_workflows")
+
+
+def test_a_burst_keeps_to_the_clock_of_a_harness(workflow_harness):
+    workflow_harness.advance("1 day")
+    instance = workflow("command-burst")(lambda event, step: step.now("now").timestamp()).start()
+    call_command("run_workflows", burst=True)
+    assert fresh(instance).output == pytest.approx(workflow_harness.now(), abs=1e-3)
+
+
+@pytest.mark.sqlite
+def test_a_burst_on_an_in_memory_database(start_python):
+    script = start_python("-m", "django", "shell", "-c", IN_MEMORY, env={"DATABASE_URL": MEMORY})
+    assert script.wait() == 0
+    assert "The result is 7" in script.log
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_the_longest_durations_overflow_nothing(transactional_db, define, settings, caplog):
+    ages = "365250 days"
+    settings.WORKFLOWS = dict.fromkeys(["RUNNER_TIMEOUT", "POLL_INTERVAL", "RETENTION"], ages)
+
+    async def body(event, step):
+        async def work():
+            await step.do("do", time.sleep, 0.05, timeout=ages)
+            return await step.atomic("atomic", write, "row", timeout=ages)
+
+        async def wait():
+            await step.wait_for_event("wait", type="never", timeout=ages)
+
+        return await step.race("race", wait, work)
+
+    flow = define(body, rate=Rate(2, ages))
+    instance, delayed = flow.start(), flow.start(delay=ages)
+    call_command("run_workflows", burst=True, shutdown_grace=ages)
+    assert (fresh(instance).output, fresh(delayed).status) == ("row", "waiting")
+    assert [each.message for each in caplog.records if each.levelname != "INFO"] == []
+    with pytest.raises(CommandError, match="No runner is alive"):
+        call_command("workflows", "health", "--timeout", ages)
 
 
 def test_reload_picks_up_an_edit_and_hands_over_at_once(start_runner, tmp_path):

@@ -5,10 +5,11 @@ import signal
 import sys
 from argparse import ArgumentTypeError
 from datetime import timedelta
-from threading import Lock, Thread
+from threading import Lock, Thread, current_thread, main_thread
 from typing import Any
 
 from django.conf import settings
+from django.core import mail
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError, connections
 from django.utils import autoreload
@@ -20,6 +21,7 @@ from ...registry import Definition, registry
 from ...runner.console import set_up_logging
 from ...runner.process import Options, Runner
 from ...runner.supervisor import SUPERVISED, Supervisor
+from ...testing.burst import InlineBurst
 from ..arguments import duration, positive
 
 
@@ -43,12 +45,6 @@ class Command(BaseCommand):
 
     def handle(self, *args: str, **options: Any) -> None:
         set_up_logging(options["verbosity"])
-        connection: Any = caller_session().connection
-        if connection.vendor == "sqlite" and connection.is_in_memory_db():
-            raise CommandError(
-                "A runner cannot share an in-memory SQLite database. Use a file, or in tests "
-                "use django_workflows.testing.Harness."
-            )
         try:
             # call_command() does not parse keyword arguments.
             grace = duration(options["shutdown_grace"]).total_seconds()
@@ -57,13 +53,24 @@ class Command(BaseCommand):
         except ArgumentTypeError as error:
             raise CommandError(str(error)) from None
         definitions = _in_queues(options["queue"])
+        if options["reload"] and (not settings.DEBUG or processes > 1 or options["burst"]):
+            raise CommandError("--reload needs DEBUG, one process and no --burst.")
+        if unshared := _unshared_data():
+            if not options["burst"]:
+                raise CommandError(
+                    f"A runner cannot share {unshared}. Add --burst to run what is due on this "
+                    "connection, or in tests use django_workflows.testing.Harness."
+                )
+            InlineBurst(definitions).run()
+            return
         connections.close_all()
 
         if options["reload"]:
-            if not settings.DEBUG or processes > 1 or options["burst"]:
-                raise CommandError("--reload needs DEBUG, one process and no --burst.")
             _run_with_reloader(Runner(definitions, runner_options))
         elif processes > 1 and SUPERVISED not in os.environ:
+            # Each child runs this process's command line again. Only tests have an outbox.
+            if hasattr(mail, "outbox"):
+                raise CommandError("--processes would start the tests again. Leave it out.")
             _require_tables()
             command = autoreload.get_child_arguments()
             self._run(Supervisor(command, processes, grace, options["burst"]))
@@ -84,7 +91,9 @@ class Command(BaseCommand):
 
         if os.environ.pop(SUPERVISED, None):
             Thread(target=stop_with_supervisor, daemon=True).start()
-        before = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM)}
+        # Python lets only the main thread handle signals.
+        signals = (signal.SIGINT, signal.SIGTERM) if current_thread() is main_thread() else ()
+        before = {each: signal.signal(each, on_signal) for each in signals}
         try:
             service.run()
         except DatabaseError as error:
@@ -92,6 +101,16 @@ class Command(BaseCommand):
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+def _unshared_data() -> str | None:
+    """Words for what only the caller's connection can safely use."""
+    connection: Any = caller_session().connection
+    if connection.in_atomic_block:
+        return "its caller's open transaction"
+    if connection.vendor == "sqlite" and connection.is_in_memory_db():
+        return "an in-memory SQLite database"
+    return None
 
 
 def _require_tables() -> None:

@@ -13,7 +13,7 @@ from django.db import Error, connections
 
 from ...engine.transaction import fulfil
 from ...models import WorkflowRunner
-from ...values.durations import format_duration
+from ...values.durations import format_duration, waitable
 from ..arguments import duration
 from .reports import Report, table
 
@@ -37,7 +37,7 @@ def health(options: dict[str, Any]) -> Report:
     Thread(target=fulfil, args=(answer, lambda: _live_runners(host)), daemon=True).start()
     runners = []
     try:
-        runners = answer.result(options["timeout"].total_seconds())
+        runners = answer.result(waitable(options["timeout"].total_seconds()))
         failure = None if runners else f"No runner is alive on {host or 'any host'}."
     except TimeoutError:
         failure = f"The database did not answer within {format_duration(options['timeout'])}."

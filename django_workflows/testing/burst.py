@@ -1,0 +1,24 @@
+"""`run_workflows --burst` where no runner could see the data, as in most tests."""
+
+from __future__ import annotations
+
+import time
+
+from ..db import clock
+from ..registry import Definition, registry
+from ..store.scheduling import Timetable
+from .harness import Harness
+
+
+class InlineBurst(Harness):
+    """Runs what is due on the caller's connection, by the clock that the caller goes by."""
+
+    def __init__(self, definitions: list[Definition]) -> None:
+        super().__init__(allow_queries=True)
+        self._definitions = lambda: definitions
+        self._host.clock = time.time if clock.simulation is None else clock.simulation.now
+        self._timetable = Timetable(registry.schedules.values(), lambda: None)
+
+    def run(self) -> None:
+        with self:
+            self.run_until_idle()
