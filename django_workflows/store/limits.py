@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable
-from math import ceil, inf
+from math import inf
 from time import monotonic
 
 from ..db.session import Session
@@ -32,6 +32,7 @@ from .admitting import (
 from .claiming import Backlog, to_claims
 
 _LANES_AT_ONCE = 100
+_FEWEST_LANES = 16
 _LANE_DEPTH = 8
 _FIRST_LANE = Lane("", "")
 _AFTER_EVERY_ADMISSION = "z"
@@ -114,7 +115,7 @@ class _Gate:
         period = definition.rate.per.total_seconds() if definition.rate else 0.0
         self._counts_for = period + (min(period * _MARGIN, _LONGEST_MARGIN) if margin else 0)
         self._cursor = _FIRST_LANE
-        self._is_clogged = False
+        self._is_clogged = self._had_plenty = False
         self._turn = 0
         self._passed_over: dict[int, float] = {}
 
@@ -132,6 +133,7 @@ class _Gate:
             self._cursor = _FIRST_LANE
         elif not walks:
             return self.offer(session, window, limit)
+        self._had_plenty = len(offer) >= min(limit, _LANES_AT_ONCE) / 2
         self.has_changed |= bool(offer)
         return offer
 
@@ -156,12 +158,14 @@ class _Gate:
 
     def _walk(self, session: Session, limit: int) -> list[Candidate]:
         rules = (self.definition.concurrency, self.definition.rate)
-        # With lanes to spare, their first instances are enough.
-        enough = _LANE_DEPTH if self._cursor == _FIRST_LANE else ceil(limit / _LANES_AT_ONCE)
+        count, enough = _LANES_AT_ONCE, _LANE_DEPTH
+        if self._cursor != _FIRST_LANE and self._had_plenty:
+            # With free lanes to spare, the first instances of a few are enough.
+            count, enough = max(limit, _FEWEST_LANES), 1
         depth = min(enough, *(rule.n for rule in rules if rule)) + len(self._passed_over)
-        heads = walk_lanes(session, self.definition, self._cursor, _LANES_AT_ONCE, depth)
+        heads = walk_lanes(session, self.definition, self._cursor, count, depth)
         lanes = list(dict.fromkeys(Lane(each.limit_key, each.admission) for each in heads))
-        self._cursor = lanes[-1] if len(lanes) == _LANES_AT_ONCE else _FIRST_LANE
+        self._cursor = lanes[-1] if len(lanes) == count else _FIRST_LANE
         return heads
 
     def _not_passed_over(self, wanted: list[Candidate]) -> list[Candidate]:
