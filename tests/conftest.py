@@ -2,6 +2,7 @@ from hypothesis import settings
 
 pytest_plugins = [
     "django_workflows.testing.pytest_plugin",
+    "tests.support.defining",
     "tests.support.fixtures",
     "tests.support.selection",
     "tests.support.skips",

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.docs import FENCED, read
 from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.timeout(900)
 
-TUTORIAL = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
 SEE_IT_IN_THE_ADMIN = """
 from django.contrib.auth.models import User
 from django.contrib.staticfiles import finders
@@ -56,7 +56,7 @@ class Project:
 
     def follow_tutorial(self, requirement):
         output = ""
-        for language, text in re.findall(r"^```(\w+)\n(.*?)^```", TUTORIAL, re.S | re.M):
+        for language, text in FENCED.findall(read("tutorial.md")):
             if language == "sh":
                 output = self.run(text.replace("path/to/checkout", f"'{requirement}'"))
                 assert "WARNINGS:" not in output

@@ -140,8 +140,9 @@ class Workflow(Generic[P, R_co]):
         if_generation: int | None = None,
     ) -> RestartOrCreateResult:
         """Start the instance, or restart it if it exists and meets the conditions."""
-        draft = self.definition.draft(params, clean_instance_id(id))
-        outcome = lifecycle.restart_or_create(self.definition, draft, if_status, if_generation)
+        outcome = lifecycle.restart_or_create(
+            self.definition, clean_instance_id(id), params, if_status, if_generation
+        )
         return RestartOrCreateResult(*outcome)
 
     astart = async_twin(start)

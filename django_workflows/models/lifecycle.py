@@ -60,17 +60,23 @@ def find(name: str, instance_id: str) -> WorkflowInstance | None:
 
 
 def restart_or_create(
-    definition: Definition, draft: Draft, statuses: str | Collection[str], generation: int | None
+    definition: Definition,
+    instance_id: str,
+    params: Any,
+    statuses: str | Collection[str],
+    generation: int | None,
 ) -> tuple[Literal["created", "restarted", "unchanged"], WorkflowInstance, str | None]:
+    # A restart uses the stored params, so those that are left out matter only to a new instance.
+    draft = None if params is None else definition.draft(params, instance_id)
     wanted = {
         clean_status(each) for each in ([statuses] if isinstance(statuses, str) else statuses)
     }
     row = WorkflowInstance.objects.filter(
-        workflow_name=definition.name, instance_id=draft.instance_id
+        workflow_name=definition.name, instance_id=instance_id
     ).select_for_update(no_key=True)
     with caller_session().atomic():
         while (instance := row.first()) is None:
-            if created := create(definition, [draft]):
+            if created := create(definition, [draft or definition.draft(None, instance_id)]):
                 return "created", created[0], None
         status = instance.status
         if status not in wanted or generation not in (None, instance.run_generation):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from threading import RLock
 
 from ..db import clock
 from ..registry import Definition, registry
@@ -18,7 +19,13 @@ class InlineBurst(Harness):
         self._definitions = lambda: definitions
         self._host.clock = time.time if clock.simulation is None else clock.simulation.now
         self._timetable = Timetable(registry.schedules.values(), lambda: None)
+        self._running = RLock()
 
     def run(self) -> None:
-        with self:
+        with self._running, self:
             self.run_until_idle()
+
+    def run_until(self, instance_pk: int, timeout: float | None) -> None:
+        """Another thread's `instance.result()` waits for the burst, and passes no time."""
+        with self._running:
+            pass

@@ -10,21 +10,17 @@ from urllib.parse import urlsplit
 from django.urls import resolve
 
 from django_workflows.api.urls import urlpatterns
-from tests.support.processes import ROOT
+from tests.support.docs import blocks
 from tests.support.waiting import eventually
 
 from .servers import LOGIN, serve
 
-PAGE = (ROOT / "docs/reference/http.md").read_text(encoding="utf-8")
-
-
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+PAGE = "reference/http.md"
 
 
 def examples():
     """Each command, and the answer that is shown for it."""
-    for text in re.split(r"^\$ ", "".join(blocks("console")), flags=re.MULTILINE)[1:]:
+    for text in re.split(r"^\$ ", "".join(blocks(PAGE, "console")), flags=re.MULTILINE)[1:]:
         command, _, answer = text.partition("\n{")
         yield command, loosen(json.loads("{" + answer))
 
@@ -40,7 +36,7 @@ def loosen(value):
 def test_every_route_has_an_example_that_answers_as_shown(
     start_python, start_runner, api, tmp_path
 ):
-    (source,) = [block for block in blocks("python") if "@workflow" in block]
+    (source,) = [block for block in blocks(PAGE, "python") if "@workflow" in block]
     (tmp_path / "documented.py").write_text(source)
     start_runner(modules=["documented"], env={"PYTHONPATH": str(tmp_path)})
     address = serve(start_python, "wsgi", "documented", PYTHONPATH=str(tmp_path))

@@ -1,34 +1,12 @@
 import pytest
 
-from django_workflows.registry import registry
-from django_workflows.testing import Harness
-
-from .flavours import FLAVOURS, register
-
-
-@pytest.fixture(params=FLAVOURS)
-def flavour(request):
-    return request.param
-
-
-@pytest.fixture(params=["straight", "replayed"])
-def harness(request, db):
-    with Harness(replay=request.param == "replayed") as harness:
-        yield harness
+from tests.support.flavours import flavoured
 
 
 @pytest.fixture
-def own_registry(monkeypatch):
-    """Only what the test registers is known, and only until it ends."""
-    monkeypatch.setattr(registry, "versions", {})
-    monkeypatch.setattr(registry, "hooks", {"terminal": {}, "restarted": {}})
-    monkeypatch.setattr(registry, "clashes", [])
-
-
-@pytest.fixture
-def define(flavour, own_registry):
+def define(flavour, empty_registry):
     """A decorator that makes a workflow, of the flavour under test, from an `async def`."""
-    return lambda body: register(flavour, body.__name__, body)
+    return lambda body: flavoured(flavour, f"{body.__name__}-{flavour}", body)
 
 
 @pytest.fixture

@@ -10,10 +10,9 @@ from functools import partial
 from itertools import count
 
 from django_workflows import Cancelled, NonRetryableError, Retries, current_tx
+from tests.support.flavours import AwaitablePlainSteps, in_both_flavours
+from tests.support.probes import Declined
 from tests.testapp.models import Entry
-
-from .flavours import AwaitablePlainSteps, in_both_flavours
-from .probes import Declined
 
 TYPES = ("x", "y", "z")
 KEYS = (None, None, "k", "l")
@@ -174,7 +173,7 @@ class Interpreter:
         current_tx().mutate(Entry.objects.create, label=f"{self.path} {verb} {name}")
 
 
-@in_both_flavours
+@in_both_flavours("composition-interpret")
 async def interpret(event, step):
     return await Interpreter(step, event.payload["path"]).run(event.payload["program"])
 

@@ -5,8 +5,7 @@ import asyncio
 import pytest
 
 from django_workflows import Cancelled, NonRetryableError, current_tx
-
-from .probes import CANCELLED, Calls, Declined, failure, steps, unconsumed
+from tests.support.probes import CANCELLED, Calls, Declined, failure, history, unconsumed
 
 
 @pytest.fixture
@@ -58,7 +57,7 @@ def test_wait_keeps_its_winner_and_a_cancelled_wait_consumes_nothing(define, har
     instance.send_event("a")
     assert instance.result() == "b"
     assert unconsumed(instance) == ["a"]
-    assert steps(instance)["waitForEvent:a"] == "abandoned"
+    assert history(instance)["waitForEvent:a"] == "abandoned"
 
 
 def test_a_failure_in_a_task_group_stops_the_rest_and_undoes(run):
@@ -194,7 +193,7 @@ def test_a_timeout_that_did_not_expire_changes_nothing(run, limit):
         return result
 
     assert instance.result() == 7
-    assert list(steps(instance)) == ["do:quick", "sleep:replay"]
+    assert list(history(instance)) == ["do:quick", "sleep:replay"]
 
 
 @pytest.mark.parametrize("limit", LIMITERS)

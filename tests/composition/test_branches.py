@@ -5,8 +5,7 @@ from functools import partial
 import pytest
 
 from django_workflows import InvalidInput, Retries, WorkflowUsageError, current_tx
-
-from .probes import Calls, Declined, failure, status, steps
+from tests.support.probes import Calls, Declined, failure, history, status
 
 
 def test_results_come_by_position_whatever_the_order_of_finishing(run):
@@ -33,7 +32,7 @@ def test_each_branch_has_a_key_scope_of_its_own(run):
         return [await step.all("a", twice, lambda: step.all("b", twice)), await step.all("a")]
 
     assert instance.result() == [[[1, 2], [[1, 2]]], []]
-    assert set(steps(instance)) == {
+    assert set(history(instance)) == {
         "all:a",
         "all:a>branch:0>do:x",
         "all:a>branch:0>do:x#1",
@@ -74,7 +73,7 @@ def test_one_retry_reaches_every_failed_branch_and_no_other(run):
     instance.retry_failed_step()
     assert instance.result() == ["a", "b", "c"]
     assert sorted(calls) == ["a", "a", "b", "c", "c"]
-    assert set(steps(instance).values()) == {"completed"}
+    assert set(history(instance).values()) == {"completed"}
 
 
 def test_a_bug_in_a_branch_is_replayed_once_it_is_fixed(run):

@@ -1,8 +1,7 @@
 import pytest
 
 from django_workflows import Cancelled, InstanceTerminal, Retries, current_tx
-
-from .probes import CANCELLED, Calls, failure, status, steps, unconsumed
+from tests.support.probes import CANCELLED, Calls, failure, history, status, unconsumed
 
 PLACES = {
     "sleep": lambda step: step.sleep("here", "1 h"),
@@ -41,7 +40,7 @@ def test_cancelled_is_raised_where_the_workflow_waits(run, harness, place, pause
     assert instance.output is None
     assert calls == ["charge", "clean up", "undo charge"]
     assert unconsumed(instance) == ["go"]
-    assert "waiting" not in steps(instance).values()
+    assert "waiting" not in history(instance).values()
 
 
 def test_each_open_branch_hears_once_and_no_other_begins(run, harness):

@@ -2,8 +2,7 @@ import pytest
 
 from django_workflows import FailedStepNotRetryable, WorkflowFailed
 from django_workflows.models import WorkflowInstance
-
-from .probes import CANCELLED, Calls, failure, status
+from tests.support.probes import CANCELLED, Calls, failure, status
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from .probes import CANCELLED, Calls, failure, status, steps
+from tests.support.probes import CANCELLED, Calls, failure, history, status
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_each_run_has_an_empty_history_and_the_unconsumed_events(agent, harness,
         3,
         ["a", "b"],
     )
-    assert steps(instance) == {"waitForEvent:message": "waiting"}
+    assert history(instance) == {"waitForEvent:message": "waiting"}
     assert [event.type for event in instance.events.all()] == ["other"]
     instance.send_event("message", "stop")
     assert instance.result() == calls == ["a", "b"]

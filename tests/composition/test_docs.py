@@ -1,15 +1,10 @@
 """The examples on the composition pages, run against mocks of the services that they import."""
 
-import re
-import sys
-from types import SimpleNamespace
 from unittest.mock import ANY, Mock, call
 
 import pytest
 
-from tests.support.processes import ROOT
-
-from .probes import CANCELLED, Declined, failure, status
+from tests.support.probes import CANCELLED, Declined, failure, status
 
 
 @pytest.fixture
@@ -17,21 +12,9 @@ def outside():
     return Mock()
 
 
-@pytest.fixture
-def load(own_registry, harness, outside, monkeypatch):
-    def load(page, service):
-        monkeypatch.setitem(sys.modules, service, outside)
-        text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-        names = {"__name__": "documented"}
-        exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)), names)
-        return SimpleNamespace(**names)
-
-    return load
-
-
 @pytest.mark.parametrize("story", ["booked", "no rooms", "cancelled"])
-def test_sagas(load, outside, harness, story):
-    page = load("how-to/sagas.md", "travel")
+def test_sagas(load_page, outside, harness, story):
+    page = load_page("how-to/sagas.md", travel=outside)
     outside.bank.charge.return_value = "receipt"
     outside.airline.book.return_value = "flight"
     outside.hotels.book.return_value = None if story == "no rooms" else "room"
@@ -49,8 +32,8 @@ def test_sagas(load, outside, harness, story):
         assert outside.mock_calls[3:] == [call.hotels.cancel("room"), *undone]
 
 
-def test_fan_out(load, outside):
-    page = load("how-to/fan-out.md", "gallery")
+def test_fan_out(load_page, outside, harness):
+    page = load_page("how-to/fan-out.md", gallery=outside)
     outside.images.download.side_effect = str.upper
     outside.images.resize.side_effect = "small {}".format
     assert page.make_thumbnails.start(["a", "b"]).result() == ["small A", "small B"]
@@ -71,8 +54,8 @@ def test_fan_out(load, outside):
         ([("manager", True), ("manager", True)], "expired", 1),
     ],
 )
-def test_human_approval(load, outside, harness, answers, output, reminders):
-    page = load("how-to/human-approval.md", "expenses")
+def test_human_approval(load_page, outside, harness, answers, output, reminders):
+    page = load_page("how-to/human-approval.md", expenses=outside)
     for service in (outside.notify.ask, outside.notify.remind, outside.payroll.pay):
         service.return_value = None
     expense = page.approve_expense.start({"amount": 30}, id=7)
@@ -85,14 +68,14 @@ def test_human_approval(load, outside, harness, answers, output, reminders):
     assert outside.payroll.pay.called == (output == "paid")
 
 
-def test_agent_loop(load, outside, harness):
+def test_agent_loop(load_page, outside, harness):
     async def reply(messages, on_token):
         on_token("token")
         last = messages[-1]
         calls = [last["content"]] if last["role"] == "user" else []
         return {"role": "assistant", "content": last["content"], "calls": calls}
 
-    page = load("how-to/agent-loop.md", "assistant")
+    page = load_page("how-to/agent-loop.md", assistant=outside)
     page.think.__globals__.update(TURNS_A_RUN=2, MESSAGES_KEPT=4)
     outside.model.reply = reply
     outside.tools.run.side_effect = str.upper
@@ -106,9 +89,9 @@ def test_agent_loop(load, outside, harness):
     assert outside.tools.run.mock_calls == [call(text) for text in "abcde"]
 
 
-def test_hooks(load, outside, harness):
-    load("reference/composition.md", "monitoring")
-    page = load("how-to/sagas.md", "travel")
+def test_hooks(load_page, outside, harness):
+    load_page("reference/composition.md", monitoring=outside)
+    page = load_page("how-to/sagas.md", travel=outside)
     page.book_trip.start({}, id="empty")
     harness.run_until_idle()
     assert outside.mock_calls == [call.pager.send("book-trip/empty", "KeyError")]

@@ -1,8 +1,7 @@
 import pytest
 
 from django_workflows import Retries, current_tx
-
-from .probes import Declined, failure
+from tests.support.probes import Declined, failure
 
 
 def payloads(instance):

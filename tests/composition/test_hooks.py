@@ -6,8 +6,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_workflows import Transition, on_restarted, on_terminal
 from django_workflows.models import WorkflowInstance
-
-from .probes import Calls
+from tests.support.probes import Calls
 
 
 @pytest.fixture
@@ -20,7 +19,7 @@ def order(define):
 
 
 @pytest.fixture
-def heard(own_registry):
+def heard(empty_registry):
     heard = []
 
     @on_terminal

@@ -5,8 +5,7 @@ from functools import partial
 import pytest
 
 from django_workflows import WaitForEventTimeoutError
-
-from .probes import Calls, Declined, failure, status, steps, unconsumed
+from tests.support.probes import Calls, Declined, failure, history, status, unconsumed
 
 
 def wait(step, type, **options):
@@ -98,7 +97,7 @@ def test_losers_leave_no_timer_consume_nothing_and_start_nothing(run, harness):
     instance.send_event("yes")
     harness.run_until_idle()
     assert (status(instance), instance.due_at) == ("waiting", None)
-    assert steps(instance) == {
+    assert history(instance) == {
         "race:race": "completed",
         "race:race>branch:0>sleep:nap": "abandoned",
         "race:race>branch:1>waitForEvent:no": "abandoned",

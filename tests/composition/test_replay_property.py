@@ -12,9 +12,9 @@ from django_workflows import InstanceTerminal
 from django_workflows.models import WorkflowInstance
 from django_workflows.registry import registry
 from django_workflows.testing import Harness
+from tests.support.flavours import FLAVOURS
 from tests.testapp.models import Entry
 
-from .flavours import FLAVOURS
 from .programs import Generator, check_promises, effects, interpret
 
 SEEDS = range(int(os.environ.get("REPLAY_SEEDS", "30")))

@@ -11,12 +11,12 @@ from django.db import transaction
 
 from django_workflows import InstanceTerminal, NonRetryableError, Retries, current_tx
 from django_workflows.models import WorkflowInstance
+from tests.support.flavours import FLAVOURS, in_both_flavours
 from tests.support.journal import Gate, Journal
+from tests.support.probes import CANCELLED, Declined, failure, history, status
 from tests.support.waiting import eventually
 from tests.testapp.models import Entry
 
-from .flavours import FLAVOURS, in_both_flavours
-from .probes import CANCELLED, Declined, failure, status, steps
 from .programs import Generator, check_promises, interpret
 
 SOON = 60
@@ -43,7 +43,7 @@ def runner(start_runner):
     return partial(start_runner, modules=[__name__])
 
 
-@in_both_flavours
+@in_both_flavours("composition-overlap")
 async def overlap(event, step):
     def flaky():
         if current_tx().attempt < 3:
@@ -75,7 +75,7 @@ def test_a_wait_a_slow_step_and_a_retrying_step_overlap(runner):
         assert (journal.lines(), len(gate.arrivals())) == (["flaky", "event", "slow"], 1)
 
 
-@in_both_flavours
+@in_both_flavours("composition-outrun")
 async def outrun(event, step):
     async def loser():
         await step.do("slow", held, event.payload, "slow", undo=partial(note, event.payload))
@@ -99,14 +99,14 @@ def test_a_race_goes_on_without_its_loser_but_an_undo_waits_for_it(runner, verdi
         instance.send_event("verdict", verdict)
         if verdict == "pass":
             assert instance.result(SOON) == "won"
-        eventually(lambda i=instance: steps(i).get("waitForEvent:verdict") == "completed")
+        eventually(lambda i=instance: history(i).get("waitForEvent:verdict") == "completed")
         gate.open()
         eventually(lambda i=instance: WorkflowInstance.objects.get(pk=i.pk).runner_id is None)
         assert status(instance) == ("complete" if verdict == "pass" else "errored")
         assert journal.lines() == ["after", "slow"] + ["slow"] * (verdict == "fail")
 
 
-@in_both_flavours
+@in_both_flavours("composition-deep")
 async def deep(event, step):
     def level(widths, path):
         if not widths:
@@ -125,7 +125,7 @@ def test_a_hundred_branches_three_deep_complete_on_two_threads(runner):
         assert len(lines) == len(set(lines)) == 100
 
 
-@in_both_flavours
+@in_both_flavours("composition-wide")
 async def wide(event, step):
     return await step.map("wide", lambda _: step.do("leaf", held, "wide", "leaf"), range(3))
 
@@ -140,7 +140,7 @@ def test_a_parent_takes_no_slot_from_its_branches(runner, flavour):
     assert instance.result(SOON) == ["leaf"] * 3
 
 
-@in_both_flavours
+@in_both_flavours("composition-saga")
 async def saga(event, step):
     def undo(label):
         return (held if label == "b" else note)(event.payload, f"undo {label}")
@@ -164,7 +164,7 @@ def test_undoing_goes_on_in_order_after_a_sigkill(runner):
         assert Journal(flavour).lines() == ["undo c", "undo b", "undo a"]
 
 
-@in_both_flavours
+@in_both_flavours("composition-long-import")
 async def long_import(event, step):
     def work():
         tx = current_tx()
@@ -191,7 +191,7 @@ def test_progress_shows_while_a_step_runs_and_a_cancel_tells_it_to_stop(runner):
         assert Journal(flavour).lines() == ["stopped"]
 
 
-@in_both_flavours
+@in_both_flavours("composition-tally")
 async def tally(event, step):
     message = await step.wait_for_event("message", type="message")
     if message.payload is None:
@@ -254,7 +254,7 @@ def test_generated_workflows_keep_their_promises_while_they_are_steered(runner):
         assert "never retrieved" not in each.log
 
 
-@in_both_flavours
+@in_both_flavours("composition-busy")
 async def busy(event, step):
     await step.do("charge", str, "charge", undo=partial(note, event.payload))
     await step.all(
@@ -276,15 +276,15 @@ def test_a_cancel_reaches_every_branch_while_one_is_running(runner):
         gate.open()
         assert failure(instance, SOON) == CANCELLED
         assert Journal(flavour).lines() == ["slow", "slow", "charge"]
-        assert "waiting" not in steps(instance).values()
+        assert "waiting" not in history(instance).values()
 
 
-@in_both_flavours
+@in_both_flavours("composition-brood")
 async def brood(event, step):
     return await step.invoke_many("children", worker[event.payload], range(30), limit=4)
 
 
-@in_both_flavours
+@in_both_flavours("composition-worker")
 async def worker(event, step):
     await step.atomic("write", lambda: Entry.objects.create(label=event.instance_id).pk)
     return await step.do("work", held if event.payload == 10 else note, "brood", event.payload)

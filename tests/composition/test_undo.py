@@ -1,9 +1,8 @@
 import pytest
 
 from django_workflows import FailedStepNotRetryable, NonRetryableError, Retries, current_tx
+from tests.support.probes import CANCELLED, Calls, Declined, failure, history, status
 from tests.testapp.models import Entry
-
-from .probes import CANCELLED, Calls, Declined, failure, status, steps
 
 
 async def book(step, calls, labels, **options):
@@ -21,7 +20,7 @@ def test_a_failure_undoes_completed_steps_newest_first(run):
 
     assert failure(instance) == ("errored", "Declined")
     assert calls == ["kept", "a", "b", "c", "undo b", "undo a"]
-    assert steps(instance)["do:a>undo:a"] == "completed"
+    assert history(instance)["do:a>undo:a"] == "completed"
     with pytest.raises(FailedStepNotRetryable):
         instance.retry_failed_step()
     instance.cancel()

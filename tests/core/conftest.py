@@ -3,9 +3,7 @@ from itertools import count
 import pytest
 
 from django_workflows.registry import registry
-from django_workflows.testing import Harness
-
-from .flavours import FLAVOURS, flavoured
+from tests.support.flavours import flavoured
 
 
 @pytest.fixture(autouse=True)
@@ -16,22 +14,6 @@ def _own_registry(monkeypatch):
     monkeypatch.setattr(registry, "clashes", [])
 
 
-@pytest.fixture(params=FLAVOURS)
-def flavour(request):
-    return request.param
-
-
-@pytest.fixture
-def harness(workflow_harness):
-    return workflow_harness
-
-
-@pytest.fixture(params=[False, True], ids=["straight", "replayed"])
-def any_harness(request, db):
-    with Harness(replay=request.param) as harness:
-        yield harness
-
-
 @pytest.fixture
 def define(flavour):
     """Decorates an `async def` body, which becomes a workflow of each flavour in turn."""
@@ -40,12 +22,12 @@ def define(flavour):
 
 
 @pytest.fixture
-def run(define, harness):
+def run(define, workflow_harness):
     """Decorates a body, and gives its instance once that has gone as far as it can at once."""
 
     def run(body, params=None, **options):
         instance = define(body, **options).start(params)
-        harness.run_until_idle()
+        workflow_harness.run_until_idle()
         instance.refresh_from_db()
         return instance
 

@@ -9,17 +9,13 @@ from django.db import connections
 from django_workflows import Trigger, workflow
 from django_workflows.conf import settings as workflow_settings
 
+pytestmark = pytest.mark.usefixtures("empty_registry")
+
 
 def only_message():
     (message,) = run_checks(tags=["workflows"])
     assert message.hint
     return message.id.removeprefix("django_workflows."), f"{message.msg} {message.hint}"
-
-
-@pytest.fixture(autouse=True)
-def _no_other_workflows(_own_registry, monkeypatch):
-    monkeypatch.setattr("django_workflows.registry.registry.versions", {})
-    monkeypatch.setattr("django_workflows.registry.registry.schedules", {})
 
 
 def test_a_sound_project_has_no_messages():

@@ -9,9 +9,8 @@ from django.db import connections
 
 from django_workflows import Rate, workflow
 from tests.support.journal import Gate
+from tests.support.probes import fresh, write, written
 from tests.support.waiting import eventually
-
-from .probes import fresh, write, written
 
 EDITED = """
 from django_workflows import workflow

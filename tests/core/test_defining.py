@@ -26,8 +26,7 @@ from django_workflows import (
     workflow,
 )
 from django_workflows.models import WorkflowInstance
-
-from .probes import assert_errored
+from tests.support.probes import assert_errored
 
 if TYPE_CHECKING:
     from fractions import Fraction
@@ -93,7 +92,7 @@ def test_every_public_error_is_a_workflow_error():
     assert [each for each in errors if not issubclass(each, WorkflowError)] == []
 
 
-def test_each_flavour_gets_its_own_steps(harness):
+def test_each_flavour_gets_its_own_steps(workflow_harness):
     @workflow("plain")
     def plain(event, step):
         return isinstance(step, Steps), isinstance(step, AsyncSteps)
@@ -106,7 +105,7 @@ def test_each_flavour_gets_its_own_steps(harness):
     assert asynchronous.start().result() == (False, True)
 
 
-def test_the_event_across_passages(define, harness):
+def test_the_event_across_passages(define, workflow_harness):
     seen = []
 
     @define
@@ -125,7 +124,7 @@ def test_the_event_across_passages(define, harness):
 
 
 @pytest.mark.parametrize("annotation", [Trigger[Order], "Trigger[Order]", Trigger["Order"]])
-def test_params_are_validated_once_at_the_start(define, any_harness, annotation):
+def test_params_are_validated_once_at_the_start(define, harness, annotation):
     tokens = set()
 
     @define
@@ -152,7 +151,7 @@ def test_invalid_params_name_every_field_and_store_nothing(define, db):
     assert not WorkflowInstance.objects.exists()
 
 
-def test_params_whose_fields_all_have_defaults_may_be_left_out(define, harness):
+def test_params_whose_fields_all_have_defaults_may_be_left_out(define, workflow_harness):
     @define
     async def flow(event: Trigger[Defaults], step):
         return event.payload.size
@@ -168,14 +167,14 @@ def test_constraints_in_annotations_hold(db):
         flow.start(0)
 
 
-def test_the_output_is_validated(define, harness):
+def test_the_output_is_validated(define, workflow_harness):
     @define
     async def flow(event, step) -> "Receipt":
         return event.payload
 
     assert flow.start({"total": "1.50"}).result() == Receipt(total=Decimal("1.50"))
     bad = flow.start({"total": "much"})
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert_errored(bad, "WorkflowOutputValidationError", "total")
 
 
@@ -187,7 +186,7 @@ def test_an_unstorable_output_errors_the_instance(run):
     assert_errored(instance, "UnstorableValue", "output", "sorted")
 
 
-def test_only_the_event_and_return_annotations_are_read(harness):
+def test_only_the_event_and_return_annotations_are_read(workflow_harness):
     @workflow("partly-readable")
     def flow(event: "Trigger[int]", step: "Fraction") -> "None": ...
 
@@ -221,7 +220,7 @@ def test_a_local_class_in_an_annotation_is_refused_with_the_remedy(db):
     assert not WorkflowInstance.objects.exists()
 
 
-def test_a_local_typed_dict_works_because_only_a_dict_is_stored(harness):
+def test_a_local_typed_dict_works_because_only_a_dict_is_stored(workflow_harness):
     class Local(TypedDict):
         number: int
 
@@ -232,7 +231,7 @@ def test_a_local_typed_dict_works_because_only_a_dict_is_stored(harness):
     assert flow.start({"number": "1"}).result() == {"number": 1}
 
 
-def test_annotations_are_read_through_a_decorator(harness):
+def test_annotations_are_read_through_a_decorator(workflow_harness):
     def traced(function):
         return functools.wraps(function)(lambda *args: function(*args))
 

@@ -9,9 +9,8 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from django_workflows import Retries, current_tx, workflow
+from tests.support.probes import Declined, Flaky, assert_errored, fresh, history, write, written
 from tests.testapp.models import Entry
-
-from .probes import Declined, Flaky, assert_errored, fresh, history, write, written
 
 
 class Picky(Declined):
@@ -59,18 +58,18 @@ def caught_in_each_passage(define, error):
     ],
     ids=lambda error: type(error).__name__,
 )
-def test_an_error_is_the_same_on_every_passage(define, harness, error):
+def test_an_error_is_the_same_on_every_passage(define, workflow_harness, error):
     for each in caught_in_each_passage(define, error):
         assert (type(each), each.args, str(each)) == (type(error), error.args, str(error))
         assert vars(error).items() <= vars(each).items()
 
 
-def test_a_class_that_cannot_be_found_becomes_its_base_from_the_first(define, harness):
+def test_a_class_that_cannot_be_found_becomes_its_base_from_the_first(define, workflow_harness):
     caught = caught_in_each_passage(define, local_error())
     assert [(type(each), each.args) for each in caught] == [(Declined, ("local",))] * 2
 
 
-def test_stop_iteration_from_a_callback_is_an_ordinary_failure(harness):
+def test_stop_iteration_from_a_callback_is_an_ordinary_failure(workflow_harness):
     @workflow("exhausted")
     def plain(event, step):
         try:
@@ -84,11 +83,11 @@ def test_stop_iteration_from_a_callback_is_an_ordinary_failure(harness):
 
     assert plain.start().result() == "caught"
     instance = asynchronous.start()
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert (fresh(instance).status, history(instance)) == ("errored", {"do:work": "errored"})
 
 
-def test_a_cancelled_error_from_a_callback_is_an_ordinary_failure(harness):
+def test_a_cancelled_error_from_a_callback_is_an_ordinary_failure(workflow_harness):
     callback = Flaky(1, asyncio.CancelledError())
 
     async def call():
@@ -134,7 +133,7 @@ def test_a_steps_traceback_holds_only_the_users_frames(run, caplog, call):
     assert ("test_errors", "instance") in frames(instance.traceback)
 
 
-def test_a_bugs_traceback_starts_at_the_workflow(harness, caplog):
+def test_a_bugs_traceback_starts_at_the_workflow(workflow_harness, caplog):
     @workflow("buggy")
     def plain(event, step):
         step.sleep("nap", 5)
@@ -149,19 +148,21 @@ def test_a_bugs_traceback_starts_at_the_workflow(harness, caplog):
 
     for flow, count in ((plain, 1), (asynchronous, 2)):
         instance = flow.start()
-        harness.run_until_idle()
+        workflow_harness.run_until_idle()
         expected = [("test_errors", flow.__name__)] * count
         assert frames(fresh(instance).traceback) == frames(caplog.text) == expected
 
 
-def test_log_lines_name_the_instance_and_step_and_cannot_be_forged(define, harness, caplog):
+def test_log_lines_name_the_instance_and_step_and_cannot_be_forged(
+    define, workflow_harness, caplog
+):
     @define
     async def flow(event, step):
         await step.do("charge", Flaky(error=Declined("a\nINFO b")), retries=Retries(1, "5 s"))
 
     caplog.set_level(logging.INFO, "django_workflows")
     flow.start(id="100%s")
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     (record,) = caplog.records
     assert record.getMessage() == (
         f"{flow.name}/100%s: step 'do:charge' failed on attempt 1 of 2, next in 5 s: "
@@ -201,7 +202,9 @@ def test_a_result_past_the_size_limit_is_final(run, settings):
 
 
 @pytest.mark.parametrize("held_in", ["params", "result", "payload"])
-def test_a_moved_class_errors_the_instance_retryably(run, harness, settings, monkeypatch, held_in):
+def test_a_moved_class_errors_the_instance_retryably(
+    run, workflow_harness, settings, monkeypatch, held_in
+):
     def value(place):
         return Parcel(3) if place == held_in else None
 
@@ -216,12 +219,12 @@ def test_a_moved_class_errors_the_instance_retryably(run, harness, settings, mon
 
     instance = run(body, value("params"))
     instance.send_event("go", value("payload"))
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     module = sys.modules[__name__]
     monkeypatch.setattr(module, "Box", Parcel, raising=False)
     monkeypatch.delattr(module, "Parcel")
 
-    harness.advance("1 h")
+    workflow_harness.advance("1 h")
     assert_errored(instance, "UnreadableValue", "Parcel", "MOVED_CLASSES")
     settings.WORKFLOWS = {"MOVED_CLASSES": {f"{__name__}.Parcel": f"{__name__}.Box"}}
     instance.retry_failed_step()

@@ -13,8 +13,7 @@ from django_workflows import (
     WaitForEventTimeoutError,
     WorkflowFailed,
 )
-
-from .probes import Declined, assert_errored, fresh, history, write, written
+from tests.support.probes import Declined, assert_errored, fresh, history, write, written
 
 
 async def approval(event, step):
@@ -28,7 +27,7 @@ def consumers(instance):
     return [(event.payload, event.consumed_by) for event in instance.events.all()]
 
 
-def test_each_wait_takes_the_oldest_unconsumed_event_of_its_type(define, any_harness):
+def test_each_wait_takes_the_oldest_unconsumed_event_of_its_type(define, harness):
     @define
     async def flow(event, step):
         return [(await step.wait_for_event("w", type=kind)).payload for kind in "aba"]
@@ -41,7 +40,7 @@ def test_each_wait_takes_the_oldest_unconsumed_event_of_its_type(define, any_har
     assert consumers(instance) == list(enumerate(keys))
 
 
-def test_a_received_event_is_storable(define, any_harness):
+def test_a_received_event_is_storable(define, harness):
     @define
     async def flow(event, step):
         received = await step.wait_for_event("w", type="go")
@@ -53,7 +52,7 @@ def test_a_received_event_is_storable(define, any_harness):
     assert instance.result() == ReceivedEvent("go", {"total": Decimal(1)}, sent_at)
 
 
-def test_a_wait_with_a_key_takes_only_that_key(run, harness):
+def test_a_wait_with_a_key_takes_only_that_key(run, workflow_harness):
     @run
     async def instance(event, step):
         keyed = await step.wait_for_event("keyed", type="go", key=2)
@@ -61,41 +60,41 @@ def test_a_wait_with_a_key_takes_only_that_key(run, harness):
 
     instance.send_event("go", "stale", key="1")
     instance.send_event("go", "keyless")
-    harness.advance("1000 days")
+    workflow_harness.advance("1000 days")
     assert fresh(instance).status == "waiting"
     instance.send_event("go", "wanted", key="2")
     assert instance.result() == ("wanted", "stale")
 
 
-def test_an_event_in_time_is_delivered_however_late_the_runner(run, harness):
+def test_an_event_in_time_is_delivered_however_late_the_runner(run, workflow_harness):
     instance = run(approval)
     instance.pause()
-    harness.advance("59 min")
+    workflow_harness.advance("59 min")
     instance.send_event("go", "in time")
-    harness.advance("1 day")
+    workflow_harness.advance("1 day")
     instance.resume()
     assert instance.result() == "in time"
 
 
-def test_a_late_event_stays_for_the_next_wait(run, harness):
+def test_a_late_event_stays_for_the_next_wait(run, workflow_harness):
     instance = run(approval)
     instance.pause()
-    harness.advance("61 min")
+    workflow_harness.advance("61 min")
     instance.send_event("go", "too late")
     instance.resume()
     assert instance.result() == ("late", "too late")
     assert consumers(instance) == [("too late", "waitForEvent:second")]
 
 
-def test_a_timeout_replays_as_one_for_ever(run, harness):
+def test_a_timeout_replays_as_one_for_ever(run, workflow_harness):
     instance = run(approval)
-    harness.advance("1 h")
+    workflow_harness.advance("1 h")
     assert history(instance) == {"waitForEvent:first": "errored", "waitForEvent:second": "waiting"}
     instance.send_event("go", 1)
     assert instance.result() == ("late", 1)
 
 
-def test_a_zero_timeout_takes_what_is_buffered(define, any_harness):
+def test_a_zero_timeout_takes_what_is_buffered(define, harness):
     @define
     async def flow(event, step):
         taken = []
@@ -111,7 +110,7 @@ def test_a_zero_timeout_takes_what_is_buffered(define, any_harness):
     assert instance.result() == [1, 2]
 
 
-def test_a_timeout_does_not_retry_the_step_around_it(run, harness):
+def test_a_timeout_does_not_retry_the_step_around_it(run, workflow_harness):
     @run
     async def instance(event, step):
         async def outer():
@@ -119,12 +118,12 @@ def test_a_timeout_does_not_retry_the_step_around_it(run, harness):
 
         await step.do("outer", outer, retries=Retries(3, "1 s"))
 
-    harness.advance("1 h")
+    workflow_harness.advance("1 h")
     assert_errored(instance, "WaitForEventTimeoutError", "'go'")
     assert instance.steps.get(key="do:outer").attempts == 1
 
 
-def test_on_consume_writes_once(define, any_harness):
+def test_on_consume_writes_once(define, harness):
     @define
     async def flow(event, step):
         await step.wait_for_event("w", type="go", on_consume=lambda got: write(got.payload))
@@ -136,7 +135,7 @@ def test_on_consume_writes_once(define, any_harness):
     assert written() == ["approved"]
 
 
-def test_if_on_consume_raises_the_wait_fails_and_the_event_stays(define, any_harness):
+def test_if_on_consume_raises_the_wait_fails_and_the_event_stays(define, harness):
     def refuse(received):
         write("row")
         raise Declined("not this one")
@@ -165,7 +164,7 @@ def test_a_repeated_event_id_is_a_no_op_even_after_the_end(run):
 
 
 @pytest.mark.parametrize("status", ["complete", "terminated"])
-def test_an_ended_instance_takes_no_new_event(run, harness, status):
+def test_an_ended_instance_takes_no_new_event(run, workflow_harness, status):
     instance = run(approval)
     instance.send_event("go")
     instance.result() if status == "complete" else instance.terminate()
@@ -174,16 +173,16 @@ def test_an_ended_instance_takes_no_new_event(run, harness, status):
     assert instance.events.count() == 1
 
 
-def test_an_errored_instance_buffers_events(run, harness):
+def test_an_errored_instance_buffers_events(run, workflow_harness):
     @run
     async def instance(event, step):
         return (await step.wait_for_event("w", type="go", timeout="1 s")).payload
 
     with pytest.raises(WorkflowFailed):
         instance.result()
-    harness.advance("1 h")
+    workflow_harness.advance("1 h")
     instance.send_event("go", 1)
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert fresh(instance).status == "errored"
     instance.retry_failed_step()
     assert instance.result() == 1

@@ -9,13 +9,12 @@ from django.utils import timezone
 
 from django_workflows import Retries, WorkflowFailed, WorkflowUsageError, current_tx, workflow
 from django_workflows.testing import Harness
+from tests.support.flavours import in_both_flavours
+from tests.support.probes import Declined, Flaky, assert_errored, fresh, history, write, written
 from tests.testapp.models import Entry
 
-from .flavours import both
-from .probes import Declined, Flaky, assert_errored, fresh, history, write, written
 
-
-@both("harness-order")
+@in_both_flavours("harness-order")
 async def orders(event, step):
     await step.atomic("reserve", write, "reserved")
     await step.sleep("nap", "1 day")
@@ -55,7 +54,7 @@ def test_it_must_be_entered(db):
         Harness().run_until_idle()
 
 
-def test_nothing_runs_until_it_is_driven(harness, flavour):
+def test_nothing_runs_until_it_is_driven(workflow_harness, flavour):
     instance = orders[flavour].start()
     assert (fresh(instance).status, written()) == ("active", [])
 
@@ -72,7 +71,7 @@ def test_plain_code_runs_on_the_tests_thread(run):
     assert instance.output == [threading.get_ident()] * 3
 
 
-def test_advance_fires_every_timer_on_the_way_in_order(define, any_harness):
+def test_advance_fires_every_timer_on_the_way_in_order(define, harness):
     @define
     async def tick(event, step):
         began = await step.now("began")
@@ -83,31 +82,31 @@ def test_advance_fires_every_timer_on_the_way_in_order(define, any_harness):
 
     tick.start(3)
     tick.start(5)
-    any_harness.advance("10 min")
+    harness.advance("10 min")
     assert written() == ["3", "5", "6", "9", "10"]
 
 
-def test_advance_moves_only_the_engines_clock(run, harness):
+def test_advance_moves_only_the_engines_clock(run, workflow_harness):
     async def body(event, step):
         return await step.now("now")
 
-    harness.advance("30 days")
+    workflow_harness.advance("30 days")
     ahead = run(body).output - timezone.now()
     assert abs(ahead - timedelta(days=30)) < timedelta(minutes=5)
 
 
-def test_a_long_loop_of_sleeps(define, harness):
+def test_a_long_loop_of_sleeps(define, workflow_harness):
     @define
     async def hourly(event, step):
         while True:
             await step.sleep("nap", "1 h")
 
     instance = hourly.start()
-    harness.advance("5 days")
+    workflow_harness.advance("5 days")
     assert instance.steps.filter(status="completed").count() == 120
 
 
-def test_result_passes_at_most_its_timeout(harness, flavour):
+def test_result_passes_at_most_its_timeout(workflow_harness, flavour):
     instance = orders[flavour].start()
     with pytest.raises(TimeoutError):
         instance.result(timeout=86_399)
@@ -124,31 +123,31 @@ def test_result_does_not_hang_on_a_wait_that_nothing_ends(run):
 
 
 @pytest.mark.parametrize("result", [None, {"id": 7}])
-def test_a_mock_gives_its_result_and_the_callback_does_not_run(harness, flavour, result):
-    harness.mock_step("reserve", result=1)
-    harness.mock_step("count", result=result)
+def test_a_mock_gives_its_result_and_the_callback_does_not_run(workflow_harness, flavour, result):
+    workflow_harness.mock_step("reserve", result=1)
+    workflow_harness.mock_step("count", result=result)
     assert orders[flavour].start().result() == result
     assert written() == []
 
 
 @pytest.mark.parametrize("error", [Declined, Declined("no")])
-def test_a_mocked_error_is_retried_until_the_mock_changes(run, harness, error):
-    harness.mock_step("charge", error=error)
+def test_a_mocked_error_is_retried_until_the_mock_changes(run, workflow_harness, error):
+    workflow_harness.mock_step("charge", error=error)
 
     @run
     async def instance(event, step):
         return await step.do("charge", int, retries=Retries(5, "1 min"))
 
-    harness.advance("2 min")
+    workflow_harness.advance("2 min")
     assert [each["name"] for each in instance.steps.get().failures] == ["Declined"] * 3
-    harness.mock_step("charge", result="paid")
+    workflow_harness.mock_step("charge", result="paid")
     assert instance.result() == "paid"
 
 
 @pytest.mark.parametrize("arguments", [{}, {"result": 1, "error": Declined}, {"error": "no"}])
-def test_a_mock_needs_a_result_or_an_exception(harness, arguments):
+def test_a_mock_needs_a_result_or_an_exception(workflow_harness, arguments):
     with pytest.raises(WorkflowUsageError, match="error="):
-        harness.mock_step("charge", **arguments)
+        workflow_harness.mock_step("charge", **arguments)
 
 
 @pytest.mark.parametrize(("replay", "values"), [(False, 1), (True, 3)])
@@ -245,7 +244,7 @@ def test_do_may_catch_a_database_error_as_it_may_under_a_runner(run):
     assert (instance.status, written()) == ("complete", ["after", "queued"])
 
 
-def test_a_database_error_in_the_async_orm_leaves_it_usable_too(harness):
+def test_a_database_error_in_the_async_orm_leaves_it_usable_too(workflow_harness):
     async def callback():
         await Entry.objects.acreate(label=None)
 
@@ -258,12 +257,12 @@ def test_a_database_error_in_the_async_orm_leaves_it_usable_too(harness):
 
 
 @pytest.mark.parametrize("ending", [KeyboardInterrupt, pytest.fail.Exception])
-def test_ctrl_c_and_pytest_fail_in_a_callback_reach_the_test(define, harness, ending):
+def test_ctrl_c_and_pytest_fail_in_a_callback_reach_the_test(define, workflow_harness, ending):
     @define
     async def flow(event, step):
         await step.do("work", Flaky(error=ending("stop")), retries=Retries(3, "0 s"))
 
     instance = flow.start()
     with pytest.raises(ending):
-        harness.run_until_idle()
+        workflow_harness.run_until_idle()
     assert history(instance) == {}

@@ -5,9 +5,8 @@ import pytest
 from django_workflows import workflow
 from django_workflows.models import WorkflowRunner
 from tests.support.journal import Gate, Journal
+from tests.support.probes import fresh
 from tests.support.waiting import eventually
-
-from .probes import fresh
 
 runs = Journal()
 

@@ -13,8 +13,7 @@ from django_workflows import (
     current_tx,
     workflow,
 )
-
-from .probes import Declined, Flaky, assert_errored, fresh, history, write, written
+from tests.support.probes import Declined, Flaky, assert_errored, fresh, history, write, written
 
 
 class Hopeless(NonRetryableError):
@@ -50,23 +49,23 @@ def test_there_is_one_attempt_by_default(run):
         (Retries(4, "5 s", backoff="exponential", max_delay="12 s"), [5, 10, 12, 12]),
     ],
 )
-def test_delays(run, harness, kind, retries, expected):
+def test_delays(run, workflow_harness, kind, retries, expected):
     @run
     async def instance(event, step):
         await getattr(step, kind)("work", Flaky(), retries=retries)
 
-    harness.advance("1 h")
+    workflow_harness.advance("1 h")
     assert_errored(instance, "Declined")
     assert delays(instance) == expected
     assert instance.steps.get().attempts == len(expected) + 1
 
 
-def test_jitter_spreads_delays_below_their_bound(run, harness):
+def test_jitter_spreads_delays_below_their_bound(run, workflow_harness):
     @run
     async def instance(event, step):
         await step.do("work", Flaky(), retries=Retries(10, "10 s", jitter=True))
 
-    harness.advance("1 h")
+    workflow_harness.advance("1 h")
     assert len(set(delays(instance))) > 5
     assert all(5 <= delay <= 10 for delay in delays(instance))
 
@@ -82,7 +81,7 @@ def test_exponential_delays_never_overflow(run):
     assert instance.result() == 81
 
 
-def test_a_delay_is_durable(run, harness):
+def test_a_delay_is_durable(run, workflow_harness):
     callback = Flaky(1)
 
     @run
@@ -90,11 +89,11 @@ def test_a_delay_is_durable(run, harness):
         return await step.do("work", callback, retries=Retries(1, "1 h"))
 
     instance.send_event("wakes it early")
-    harness.advance("59 min")
+    workflow_harness.advance("59 min")
     stored = instance.steps.get()
     assert (fresh(instance).status, stored.status, callback.calls) == ("waiting", "waiting", 1)
     assert stored.error["name"] == "Declined"
-    harness.advance("1 min")
+    workflow_harness.advance("1 min")
     stored.refresh_from_db()
     assert (fresh(instance).output, stored.attempts, stored.error) == (2, 2, None)
     assert [failure["attempt"] for failure in stored.failures] == [1]
@@ -123,17 +122,17 @@ def test_a_non_retryable_error_ends_the_step(run, error):
     assert callback.calls == 1
 
 
-def test_retry_after_picks_the_delay_and_uses_an_attempt(run, harness):
+def test_retry_after_picks_the_delay_and_uses_an_attempt(run, workflow_harness):
     @run
     async def instance(event, step):
         await step.do("work", Flaky(error=RetryAfter("7 min")), retries=Retries(2, "1 s"))
 
-    harness.advance("1 h")
+    workflow_harness.advance("1 h")
     assert delays(instance) == [420, 420]
     assert_errored(instance, "RetryAfter")
 
 
-def test_entering_a_suspended_parent_again_uses_no_attempt(define, any_harness):
+def test_entering_a_suspended_parent_again_uses_no_attempt(define, harness):
     attempts = []
 
     @define
@@ -151,7 +150,7 @@ def test_entering_a_suspended_parent_again_uses_no_attempt(define, any_harness):
     assert set(attempts) == {instance.steps.get(key="do:outer").attempts} == {1}
 
 
-def test_a_parents_retry_reruns_only_its_failed_callbacks(define, any_harness):
+def test_a_parents_retry_reruns_only_its_failed_callbacks(define, harness):
     done, flaky = Flaky(0), Flaky(3)
 
     @define
@@ -188,7 +187,7 @@ def test_a_slow_attempt_times_out_and_loses_its_queued_writes(run, kind):
     assert [each["name"] for each in instance.steps.get().failures] == ["StepTimeoutError"]
 
 
-def test_an_async_callback_is_cancelled_at_its_timeout(harness):
+def test_an_async_callback_is_cancelled_at_its_timeout(workflow_harness):
     cancelled = []
 
     async def hang():
@@ -208,7 +207,7 @@ def test_an_async_callback_is_cancelled_at_its_timeout(harness):
     assert cancelled == [True]
 
 
-def test_an_async_callback_that_ignores_its_cancellation_has_still_timed_out(harness):
+def test_an_async_callback_that_ignores_its_cancellation_has_still_timed_out(workflow_harness):
     async def stubborn():
         try:
             await asyncio.Event().wait()
@@ -221,7 +220,7 @@ def test_an_async_callback_that_ignores_its_cancellation_has_still_timed_out(har
         await step.do("work", stubborn, timeout="20 ms")
 
     instance = flow.start()
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert_errored(instance, "StepTimeoutError")
     assert written() == []
 

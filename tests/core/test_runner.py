@@ -12,11 +12,10 @@ from django.db import connection, transaction
 
 from django_workflows import Retries, StepTimeoutError, current_tx, workflow
 from django_workflows.models import WorkflowInstance, WorkflowStep
+from tests.support.flavours import FLAVOURS, in_both_flavours
 from tests.support.journal import Gate, Journal
+from tests.support.probes import Declined, fresh, history, write, written
 from tests.support.waiting import eventually
-
-from .flavours import FLAVOURS, both
-from .probes import Declined, fresh, history, write, written
 
 runs = Journal()
 
@@ -37,7 +36,7 @@ def labelled(id, name, *, gated=False, queued=False):
     return name
 
 
-@both("runner-three")
+@in_both_flavours("runner-three")
 async def three_steps(event, step):
     """The second stops at the gate named after the instance, with its write not yet committed."""
     id, is_atomic = event.instance_id, event.payload == "atomic"
@@ -159,7 +158,7 @@ def test_a_step_past_the_grace_is_handed_back_with_no_attempt_used(runner, hurry
         assert history(instance) == {"do:a": "completed"}
 
 
-@both("runner-where")
+@in_both_flavours("runner-where")
 async def where(event, step):
     def place():
         return threading.get_ident(), connection.in_atomic_block
@@ -167,7 +166,7 @@ async def where(event, step):
     return [await step.do("do", place), await step.atomic("atomic", place)]
 
 
-@both("runner-mixed")
+@in_both_flavours("runner-mixed")
 async def mixed(event, step):
     def flaky():
         if current_tx().attempt == 1:
@@ -210,7 +209,7 @@ def test_a_runner_carries_instances_through_retries_sleeps_and_events(runner):
     assert "step.atomic" in refused.error["message"]
 
 
-@both("runner-stuck")
+@in_both_flavours("runner-stuck")
 async def stuck(event, step):
     def callback():
         tx = current_tx()
@@ -244,7 +243,7 @@ def test_a_plain_callback_that_times_out_is_left_behind_and_its_thread_replaced(
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT max(i) FROM n"
 
 
-@both("runner-slow-query")
+@in_both_flavours("runner-slow-query")
 async def slow_query(event, step):
     def callback():
         runs.record(written())
@@ -265,7 +264,7 @@ def test_an_atomic_timeout_cancels_the_query_and_rolls_back_before_the_retry(run
     assert runs.lines() == [[]] * 4
 
 
-@both("runner-crowd")
+@in_both_flavours("runner-crowd")
 async def crowd(event, step):
     await step.do("meet", Gate(event.payload).pass_through)
 
@@ -290,7 +289,7 @@ def test_concurrency_bounds_plain_code_but_not_async_callbacks(runner):
     assert set(WorkflowInstance.objects.values_list("status", flat=True)) == {"complete"}
 
 
-@both("runner-sleeper")
+@in_both_flavours("runner-sleeper")
 async def sleepers(event, step):
     await step.sleep("nap", "1 day")
 

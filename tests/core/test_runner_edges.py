@@ -7,17 +7,16 @@ import pytest
 from django.db import transaction
 
 from django_workflows import Retries, WaitForEventTimeoutError, current_tx, workflow
+from tests.support.flavours import FLAVOURS, in_both_flavours
 from tests.support.journal import Gate, Journal
+from tests.support.probes import Flaky, assert_errored, fresh, history, write, written
 from tests.support.waiting import eventually
 from tests.testapp.models import Entry
-
-from .flavours import FLAVOURS, both
-from .probes import Flaky, assert_errored, fresh, history, write, written
 
 hooks = Journal("hooks")
 
 
-@both("edges-nested")
+@in_both_flavours("edges-nested")
 async def nested(event, step):
     async def outer():
         await step.sleep("nap", "3 s")
@@ -28,7 +27,7 @@ async def nested(event, step):
     return await step.do("outer", outer, timeout="2 s")
 
 
-@both("edges-commit")
+@in_both_flavours("edges-commit")
 async def commits(event, step):
     def callback():
         tx = current_tx()
@@ -40,7 +39,7 @@ async def commits(event, step):
     await step.do("work", callback, retries=Retries(2, "0 s"))
 
 
-@both("edges-spinning")
+@in_both_flavours("edges-spinning")
 async def spinning(event, step):
     while True:
         with suppress(BaseException):
@@ -56,7 +55,7 @@ async def async_orm(event, step):
     return await step.do("work", callback)
 
 
-@both("edges-last")
+@in_both_flavours("edges-last")
 async def last_step(event, step):
     await step.do("last", Gate(event.instance_id).pass_through)
     return "done"

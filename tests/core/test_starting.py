@@ -19,8 +19,7 @@ from django_workflows import (
     workflow,
 )
 from django_workflows.models import Wake, WorkflowEvent, WorkflowInstance
-
-from .probes import Declined, fresh
+from tests.support.probes import Declined, fresh
 
 pytestmark = pytest.mark.django_db
 
@@ -80,7 +79,7 @@ def test_a_bad_start_stores_nothing(arguments, error):
     assert not WorkflowInstance.objects.exists()
 
 
-def test_a_repeat_gives_the_existing_instance_even_after_the_end(harness):
+def test_a_repeat_gives_the_existing_instance_even_after_the_end(workflow_harness):
     first = halve.start(2, id="a")
     assert halve.start(4, id="a") == first
     first.result()
@@ -96,14 +95,14 @@ def test_a_repeat_ignores_even_invalid_params():
         halve.start("two", id="b")
 
 
-def test_a_delayed_start_is_not_hurried_by_events_or_a_resume(harness):
+def test_a_delayed_start_is_not_hurried_by_events_or_a_resume(workflow_harness):
     instance = echo.start(delay="1 h")
     instance.send_event("go")
     instance.pause()
     instance.resume()
-    harness.advance("59 min")
+    workflow_harness.advance("59 min")
     assert fresh(instance).status == "waiting"
-    harness.advance("1 min")
+    workflow_harness.advance("1 min")
     assert fresh(instance).status == "complete"
 
 
@@ -195,21 +194,30 @@ def test_concurrent_calls_create_or_restart_once():
     assert actions() == ["restarted"] + ["unchanged"] * 5
 
 
-def test_restart_or_create(harness):
+def test_a_restart_needs_no_params(db):
+    with pytest.raises(InvalidParams):
+        halve.restart_or_create("a", if_status="active")
+    halve.start(2, id="a")
+    assert halve.restart_or_create("a", if_status="active").action == "restarted"
+    with pytest.raises(InvalidParams):
+        halve.restart_or_create("a", "two", if_status="active")
+
+
+def test_restart_or_create(workflow_harness):
     def call(**conditions):
         result = halve.restart_or_create("a", 2, **conditions)
         return result.action, result.instance.run_generation
 
     assert call(if_status="complete") == ("created", 1)
     assert call(if_status="complete") == ("unchanged", 1)
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert call(if_status="complete", if_generation=2) == ("unchanged", 1)
     assert call(if_status=["errored", " Complete"], if_generation=1) == ("restarted", 2)
     with pytest.raises(InvalidInput, match="Choose from"):
         call(if_status="done")
 
 
-def test_the_async_twins(harness):
+def test_the_async_twins(workflow_harness):
     async def calls():
         first = await halve.astart(2, id="a")
         (second,) = await halve.astart_batch([{"id": "b", "params": 4}])
@@ -223,7 +231,7 @@ def test_the_async_twins(harness):
     assert async_to_sync(calls)() == [1, 2, 3]
 
 
-def test_result_raises_for_a_failure(harness):
+def test_result_raises_for_a_failure(workflow_harness):
     errored, terminated = halve.start(1), halve.start(2)
     terminated.terminate()
     with pytest.raises(WorkflowFailed, match="Declined: odd") as caught:

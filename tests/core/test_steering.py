@@ -12,8 +12,7 @@ from django_workflows import (
     current_tx,
 )
 from django_workflows.models import WorkflowEvent, WorkflowInstance, WorkflowStep
-
-from .probes import Declined, Flaky, assert_errored, fresh, history, write, written
+from tests.support.probes import Declined, Flaky, assert_errored, fresh, history, write, written
 
 
 @pytest.fixture(params=["instance", "async instance", "queryset", "async queryset"])
@@ -45,13 +44,13 @@ async def order(event, step):
 
 
 @pytest.fixture
-def instances(define, harness):
+def instances(define, workflow_harness):
     """One instance in each status."""
     flow = define(order)
     found = {name: flow.start(name) for name in ("waiting", "paused", "complete", "errored")}
     found["complete"].send_event("go")
     found["errored"].send_event("go", "fail")
-    harness.advance("1 h")
+    workflow_harness.advance("1 h")
     found |= {name: flow.start(name) for name in ("active", "terminated")}
     found["paused"].pause()
     found["terminated"].terminate()
@@ -59,53 +58,53 @@ def instances(define, harness):
     return found
 
 
-def test_a_paused_instance_buffers_events_and_its_deadlines_run(run, harness, steer):
+def test_a_paused_instance_buffers_events_and_its_deadlines_run(run, workflow_harness, steer):
     instance = run(order)
     steer(instance, "pause")
     assert instance.status == "paused"
     instance.pause()
     instance.send_event("go", 1)
-    harness.advance("2 h")
+    workflow_harness.advance("2 h")
     assert (fresh(instance).status, history(instance)["sleep:nap"]) == ("paused", "waiting")
     steer(instance, "resume")
     instance.resume()
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert fresh(instance).output == (None, 1)
 
 
-def test_resuming_does_not_cut_a_sleep_short(run, harness):
+def test_resuming_does_not_cut_a_sleep_short(run, workflow_harness):
     instance = run(order)
     instance.pause()
     instance.resume()
-    harness.advance("59 min")
+    workflow_harness.advance("59 min")
     assert (fresh(instance).status, history(instance)["sleep:nap"]) == ("waiting", "waiting")
 
 
-def test_a_step_that_pauses_its_instance_is_the_last_to_run(define, harness):
+def test_a_step_that_pauses_its_instance_is_the_last_to_run(define, workflow_harness):
     @define
     async def flow(event, step):
         await step.do("pause", lambda: flow.get(event.instance_id).pause())
         await step.do("next", write, "next")
 
     instance = flow.start()
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert (fresh(instance).status, history(instance)) == ("paused", {"do:pause": "completed"})
     instance.resume()
     instance.result()
     assert written() == ["next"]
 
 
-def test_terminate_abandons_waits(run, harness, steer):
+def test_terminate_abandons_waits(run, workflow_harness, steer):
     instance = run(order)
     steer(instance, "terminate")
     assert instance.status == "terminated"
-    harness.advance("2 h")
+    workflow_harness.advance("2 h")
     assert fresh(instance).status == "terminated"
     assert history(instance) == {"do:first": "completed", "sleep:nap": "abandoned"}
 
 
 @pytest.mark.parametrize("fails", [False, True])
-def test_a_step_that_terminates_its_instance_records_nothing(define, harness, fails):
+def test_a_step_that_terminates_its_instance_records_nothing(define, workflow_harness, fails):
     reached = []
 
     def callback():
@@ -123,7 +122,7 @@ def test_a_step_that_terminates_its_instance_records_nothing(define, harness, fa
         reached.append("end")
 
     instance = flow.start(id="a")
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert fresh(instance).status == "terminated"
     assert (history(instance), written(), reached) == ({}, [], [])
 
@@ -179,7 +178,7 @@ def test_restart_frees_event_ids_and_runs_every_step_again(run):
     assert written() == ["first", "first"]
 
 
-def test_retry_gives_the_failed_path_one_more_attempt(run, harness, steer):
+def test_retry_gives_the_failed_path_one_more_attempt(run, workflow_harness, steer):
     caught, done, flaky = Flaky(), Flaky(0), Flaky(4)
 
     @run
@@ -194,11 +193,11 @@ def test_retry_gives_the_failed_path_one_more_attempt(run, harness, steer):
 
     steer(instance, "retry_failed_step")
     assert instance.error is None
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert_errored(instance, "Declined")
     assert flaky.calls == 4
     steer(instance, "retry_failed_step", "1 h")
-    harness.advance("59 min")
+    workflow_harness.advance("59 min")
     assert (fresh(instance).status, flaky.calls) == ("waiting", 4)
     assert instance.result() == 5
     assert (caught.calls, done.calls, instance.run_generation) == (1, 1, 1)
@@ -227,20 +226,20 @@ def test_retry_finds_the_step_behind_a_wrapped_error(run, chain):
         assert flaky.calls == 1
 
 
-def test_retry_gives_a_timed_out_wait_a_fresh_deadline(run, harness):
+def test_retry_gives_a_timed_out_wait_a_fresh_deadline(run, workflow_harness):
     @run
     async def instance(event, step):
         await step.wait_for_event("w", type="go", timeout="1 h")
 
-    harness.advance("1 day")
+    workflow_harness.advance("1 day")
     instance.retry_failed_step()
-    harness.advance("59 min")
+    workflow_harness.advance("59 min")
     assert fresh(instance).status == "waiting"
-    harness.advance("1 min")
+    workflow_harness.advance("1 min")
     assert_errored(instance, "WaitForEventTimeoutError")
 
 
-def test_retry_offers_the_event_to_on_consume_again(run, harness):
+def test_retry_offers_the_event_to_on_consume_again(run, workflow_harness):
     flaky = Flaky(1)
 
     @run
@@ -248,7 +247,7 @@ def test_retry_offers_the_event_to_on_consume_again(run, harness):
         return (await step.wait_for_event("w", type="go", on_consume=lambda _: flaky())).payload
 
     instance.send_event("go", 7)
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     instance.retry_failed_step()
     assert instance.result() == 7
 

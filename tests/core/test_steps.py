@@ -9,13 +9,12 @@ from django.utils import timezone
 
 from django_workflows import Retries, WorkflowUsageError, workflow
 from django_workflows.models import WorkflowInstance
+from tests.support.probes import Declined, Flaky, assert_errored, fresh, history, write, written
 from tests.testapp.models import Entry
-
-from .probes import Declined, Flaky, assert_errored, fresh, history, write, written
 
 
 @pytest.mark.parametrize("kind", ["do", "atomic"])
-def test_a_callback_runs_once_and_its_result_replays(define, any_harness, kind):
+def test_a_callback_runs_once_and_its_result_replays(define, harness, kind):
     calls, seen = [], []
 
     def callback(*args):
@@ -77,7 +76,7 @@ def test_an_unstorable_result_is_final(run, kind):
     assert written() == ([] if kind == "atomic" else ["row"])
 
 
-def test_keys_of_repeats_and_nested_steps(define, any_harness):
+def test_keys_of_repeats_and_nested_steps(define, harness):
     @define
     async def flow(event, step):
         async def outer():
@@ -98,7 +97,7 @@ def test_keys_of_repeats_and_nested_steps(define, any_harness):
     assert list(history(instance).items()) == [(key, "completed") for key in keys.split()]
 
 
-def test_a_new_key_is_new_work(run, harness):
+def test_a_new_key_is_new_work(run, workflow_harness):
     names = ["old"]
 
     @run
@@ -151,13 +150,13 @@ def test_bad_arguments_say_what_to_do_and_record_no_step(run, call, error, hint)
     assert history(instance) == {}
 
 
-def test_atomic_holds_no_steps(harness):
+def test_atomic_holds_no_steps(workflow_harness):
     @workflow("nested-in-atomic")
     def flow(event, step):
         step.atomic("outer", lambda: (write("row"), step.do("inner", int)))
 
     instance = flow.start()
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert_errored(instance, "WorkflowUsageError", "'inner'", "step.do()")
     assert written() == []
 
@@ -172,19 +171,19 @@ def test_atomic_holds_no_steps(harness):
         lambda step: step.now("x"),
     ],
 )
-def test_a_step_inside_the_workflows_own_transaction_is_refused(harness, call):
+def test_a_step_inside_the_workflows_own_transaction_is_refused(workflow_harness, call):
     @workflow("own-transaction")
     def flow(event, step):
         with transaction.atomic():
             call(step)
 
     instance = flow.start()
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert_errored(instance, "WorkflowUsageError", "step.atomic")
     assert history(instance) == {}
 
 
-def test_a_step_on_a_thread_of_the_workflows_own_is_refused(harness):
+def test_a_step_on_a_thread_of_the_workflows_own_is_refused(workflow_harness):
     @workflow("own-thread")
     def flow(event, step):
         def stray():
@@ -200,7 +199,7 @@ def test_a_step_on_a_thread_of_the_workflows_own_is_refused(harness):
     assert flow.start().result() == [True]
 
 
-def test_a_sleep_ends_at_the_deadline_it_first_had(run, harness):
+def test_a_sleep_ends_at_the_deadline_it_first_had(run, workflow_harness):
     durations = ["1 hour"]
 
     @run
@@ -209,14 +208,14 @@ def test_a_sleep_ends_at_the_deadline_it_first_had(run, harness):
 
     durations[0] = "1 s"
     instance.send_event("wakes it early")
-    harness.advance("59 min 59 s")
+    workflow_harness.advance("59 min 59 s")
     assert fresh(instance).status == "waiting"
     assert history(instance) == {"sleep:nap": "waiting"}
-    harness.advance("1 s")
+    workflow_harness.advance("1 s")
     assert fresh(instance).status == "complete"
 
 
-def test_sleep_until_and_now(define, any_harness):
+def test_sleep_until_and_now(define, harness):
     seen = set()
 
     @define
@@ -232,7 +231,7 @@ def test_sleep_until_and_now(define, any_harness):
     assert abs(began - timezone.now()) < timedelta(minutes=5)
 
 
-def test_state_is_visible_before_the_next_callback(define, any_harness):
+def test_state_is_visible_before_the_next_callback(define, harness):
     def read(id):
         return WorkflowInstance.objects.get(instance_id=id).state
 
@@ -248,7 +247,7 @@ def test_state_is_visible_before_the_next_callback(define, any_harness):
 
     instance = flow.start()
     assert instance.state is None
-    any_harness.run_until_idle()
+    harness.run_until_idle()
     assert fresh(instance).state == {"phase": 2}
     assert instance.result() == ({"phase": 1}, {"phase": 2})
     assert instance.state == {"phase": 3}
@@ -273,7 +272,7 @@ def test_set_state_is_refused_in_a_callback(run, kind):
     assert instance.state is None
 
 
-def test_async_callbacks_run_on_the_loop_and_plain_ones_off_it(harness):
+def test_async_callbacks_run_on_the_loop_and_plain_ones_off_it(workflow_harness):
     async def on_loop():
         await Entry.objects.acreate(label="async")
         return threading.get_ident()
@@ -292,7 +291,7 @@ def test_async_callbacks_run_on_the_loop_and_plain_ones_off_it(harness):
     assert written() == ["plain", "async", "async"]
 
 
-def test_an_async_callback_is_refused_where_nothing_can_await_it(harness):
+def test_an_async_callback_is_refused_where_nothing_can_await_it(workflow_harness):
     @workflow("plain-with-async")
     def plain(event, step):
         step.do("work", asyncio.sleep, 0)
@@ -302,13 +301,13 @@ def test_an_async_callback_is_refused_where_nothing_can_await_it(harness):
         await step.atomic("work", asyncio.sleep, 0)
 
     instances = plain.start(), atomic.start()
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     for instance in instances:
         assert_errored(instance, "WorkflowUsageError", "plain function")
 
 
 @pytest.mark.parametrize("then", ["return", "work", "sleep", "nested"])
-def test_a_step_that_is_never_awaited_fails_the_instance(harness, then):
+def test_a_step_that_is_never_awaited_fails_the_instance(workflow_harness, then):
     forgotten = Flaky(0)
 
     @workflow("forgetful")
@@ -323,23 +322,23 @@ def test_a_step_that_is_never_awaited_fails_the_instance(harness, then):
             await step.sleep("nap", "1 h")
 
     instance = flow.start()
-    harness.advance("2 h")
+    workflow_harness.advance("2 h")
     assert_errored(instance, "WorkflowUsageError", "forgotten", "never awaited")
     assert forgotten.calls == 0
 
 
-def test_using_a_result_that_was_never_awaited_names_the_step(harness):
+def test_using_a_result_that_was_never_awaited_names_the_step(workflow_harness):
     @workflow("unawaited-result")
     async def flow(event, step):
         return step.do("forgotten", int) + 1
 
     instance = flow.start()
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert "forgotten" in fresh(instance).error["message"] + instance.traceback
     assert instance.status == "errored"
 
 
-def test_a_step_may_be_awaited_later_than_it_is_called(any_harness):
+def test_a_step_may_be_awaited_later_than_it_is_called(harness):
     @workflow("deferred")
     async def flow(event, step):
         later = step.do("later", int, "2")

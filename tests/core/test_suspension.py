@@ -4,11 +4,10 @@ from contextlib import suppress
 import pytest
 
 from django_workflows import Retries, workflow
+from tests.support.probes import Flaky, assert_errored, fresh, history, write, written
 
-from .probes import Flaky, assert_errored, fresh, history, write, written
 
-
-def test_finally_runs_its_step_once_after_the_sleep(define, any_harness):
+def test_finally_runs_its_step_once_after_the_sleep(define, harness):
     @define
     async def flow(event, step):
         try:
@@ -18,7 +17,7 @@ def test_finally_runs_its_step_once_after_the_sleep(define, any_harness):
             await step.do("release", write, "released")
 
     instance = flow.start()
-    any_harness.run_until_idle()
+    harness.run_until_idle()
     assert (written(), fresh(instance).state) == ([], None)
     instance.result()
     assert (written(), instance.state) == (["released"], "released")
@@ -95,7 +94,7 @@ def test_a_catch_all_loop_errors_the_instance_instead_of_spinning(run, nested):
     assert_errored(instance, "WorkflowUsageError", "keeps catching")
 
 
-def test_a_catch_all_loop_around_a_helper_errors_too(harness):
+def test_a_catch_all_loop_around_a_helper_errors_too(workflow_harness):
     def poll(step):
         step.sleep("nap", "1 h")
 
@@ -106,11 +105,11 @@ def test_a_catch_all_loop_around_a_helper_errors_too(harness):
                 poll(step)
 
     instance = flow.start()
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert_errored(instance, "WorkflowUsageError", "keeps catching")
 
 
-def test_an_async_passage_suspends_only_when_no_task_can_go_on(harness):
+def test_an_async_passage_suspends_only_when_no_task_can_go_on(workflow_harness):
     @workflow("parks-one-task")
     async def flow(event, step):
         async def work():
@@ -121,7 +120,7 @@ def test_an_async_passage_suspends_only_when_no_task_can_go_on(harness):
         await asyncio.gather(step.sleep("nap", "1 h"), work())
 
     instance = flow.start()
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert (fresh(instance).status, written()) == ("waiting", ["worked"])
     instance.result()
     assert written() == ["worked"]

@@ -3,9 +3,8 @@ from django.db import transaction
 
 from django_workflows import NonRetryableError, Retries, WorkflowUsageError, current_tx, workflow
 from django_workflows.testing import Harness
+from tests.support.probes import Declined, Flaky, assert_errored, fresh, history, write, written
 from tests.testapp.models import Entry
-
-from .probes import Declined, Flaky, assert_errored, fresh, history, write, written
 
 kinds = pytest.mark.parametrize("kind", ["do", "atomic"])
 
@@ -21,7 +20,7 @@ def test_current_tx_is_only_for_callbacks(run):
 
 
 @kinds
-def test_writes_land_in_order_once_and_only_with_success(define, any_harness, kind):
+def test_writes_land_in_order_once_and_only_with_success(define, harness, kind):
     def callback():
         tx = current_tx()
         tx.mutate(write, f"first of {tx.attempt}")
@@ -40,7 +39,7 @@ def test_writes_land_in_order_once_and_only_with_success(define, any_harness, ki
     assert written() == ["first of 2", "second of 2"]
 
 
-def test_a_parent_that_suspends_queues_its_writes_once(define, any_harness):
+def test_a_parent_that_suspends_queues_its_writes_once(define, harness):
     @define
     async def flow(event, step):
         async def inner():
@@ -103,7 +102,7 @@ def test_an_atomic_callback_that_dooms_its_transaction_fails(run):
     )
 
 
-def test_a_write_may_start_and_signal_other_workflows(define, harness):
+def test_a_write_may_start_and_signal_other_workflows(define, workflow_harness):
     @define
     async def other(event, step):
         return event.payload, (await step.wait_for_event("w", type="go")).payload
@@ -120,7 +119,7 @@ def test_a_write_may_start_and_signal_other_workflows(define, harness):
     assert other.get("child").result() == ("params", "payload")
 
 
-def test_a_write_may_signal_its_own_instance(define, harness):
+def test_a_write_may_signal_its_own_instance(define, workflow_harness):
     @define
     async def flow(event, step):
         await step.do("send", lambda: current_tx().mutate(flow.send_event, "me", "go", 1))
@@ -148,7 +147,7 @@ def test_queueing_a_result_instead_of_a_function_is_refused(run, method):
 
 @kinds
 @pytest.mark.parametrize(("error", "last"), [(Declined(), 3), (NonRetryableError(), 1)])
-def test_on_terminal_error_runs_once_for_the_final_failure(define, any_harness, kind, error, last):
+def test_on_terminal_error_runs_once_for_the_final_failure(define, harness, kind, error, last):
     def callback():
         tx = current_tx()
         tx.mutate(write, "success")
@@ -181,7 +180,7 @@ def test_if_on_terminal_error_raises_the_failure_is_still_recorded(run, caplog, 
     assert "on_terminal_error" in caplog.text
 
 
-def test_the_idempotency_key(define, harness):
+def test_the_idempotency_key(define, workflow_harness):
     keys = []
 
     def callback():
@@ -205,7 +204,7 @@ def test_the_idempotency_key(define, harness):
     assert len(set(keys)) == 8
 
 
-def test_the_idempotency_key_outlasts_a_manual_retry(harness):
+def test_the_idempotency_key_outlasts_a_manual_retry(workflow_harness):
     seen = []
 
     def callback():
@@ -213,7 +212,7 @@ def test_the_idempotency_key_outlasts_a_manual_retry(harness):
         raise Declined
 
     instance = workflow("keyed")(lambda event, step: step.do("work", callback)).start()
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     fresh(instance).retry_failed_step()
-    harness.run_until_idle()
+    workflow_harness.run_until_idle()
     assert seen == [(seen[0][0], 1), (seen[0][0], 2)]

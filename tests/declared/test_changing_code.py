@@ -21,6 +21,7 @@ from django_workflows import (
 )
 from django_workflows.models import WorkflowInstance
 from django_workflows.store import auditing
+from tests.support.probes import write
 from tests.testapp.models import Entry
 
 
@@ -42,10 +43,6 @@ def check(*options, stderr=None):
         assert error.returncode == 1  # noqa: PT017
         return False, out.getvalue() + str(error)
     return True, out.getvalue()
-
-
-def write(label):
-    Entry.objects.create(label=label)
 
 
 def fail(*args):

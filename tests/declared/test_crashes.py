@@ -1,12 +1,9 @@
 from django_workflows import Action, WaitForSignal, declare_workflow
 from tests.support.journal import Gate, Journal
+from tests.support.probes import write
 from tests.testapp.models import Entry
 
 GATE = Gate("declared")
-
-
-def write(label):
-    return Entry.objects.create(label=label).label
 
 
 def append(c, label):

@@ -1,8 +1,5 @@
 """Each page's Python blocks, joined into one module and run."""
 
-import re
-import sys
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -13,27 +10,14 @@ from django.core.management import CommandError, call_command
 
 from django_workflows import WorkflowFailed, get_workflow, workflow
 from django_workflows.testing import Harness
-from tests.support.processes import ROOT
+from tests.support.docs import read
 
 
 @pytest.fixture
-def load(empty_registry, tmp_path, monkeypatch):
-    def load(page):
-        blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S)
-        (path := tmp_path / "page.py").write_text("\n".join(blocks), "utf-8")
-        module = module_from_spec(spec := spec_from_file_location("page", path))
-        monkeypatch.setitem(sys.modules, "page", module)
-        spec.loader.exec_module(module)
-        return module
-
-    return load
-
-
-@pytest.fixture
-def rules(load, settings):
+def rules(load_page, settings):
     # Django 6.1 warns of mail that is sent without this.
     settings.MAILERS = {"default": {"BACKEND": "django.core.mail.backends.locmem.EmailBackend"}}
-    return load("explanation/rules-of-workflows.md")
+    return load_page("explanation/rules-of-workflows.md")
 
 
 @pytest.fixture
@@ -45,12 +29,12 @@ def user(db):
     ("page", "test"),
     [("declared-workflows", "test_onboarding"), ("schedules", "test_the_sales_report")],
 )
-def test_the_tests_in_the_guides_pass(load, harness, page, test):
-    getattr(load(f"how-to/{page}.md"), test)(harness)
+def test_the_tests_in_the_guides_pass(load_page, harness, page, test):
+    getattr(load_page(f"how-to/{page}.md"), test)(harness)
     assert run_checks(tags=["workflows"]) == []
 
 
-def test_the_guide_to_changing_code(load, harness, empty_registry, capsys):
+def test_the_guide_to_changing_code(load_page, harness, empty_registry, capsys):
     def paying(name):
         return lambda event, step: [step.do(name, int), step.sleep("settle", "3 days")]
 
@@ -60,10 +44,10 @@ def test_the_guide_to_changing_code(load, harness, empty_registry, capsys):
     with pytest.raises(CommandError) as error:
         call_command("check_workflow_histories")
     said = f"{capsys.readouterr().out}CommandError: {error.value}"
-    assert said in (ROOT / "docs/how-to/changing-code.md").read_text("utf-8")
+    assert said in read("how-to/changing-code.md")
 
     empty_registry()
-    page = load("how-to/changing-code.md")
+    page = load_page("how-to/changing-code.md")
     old[0].result()
     page.refund.start().result()
     assert capsys.readouterr().out.split() == ["screening", "paying"]

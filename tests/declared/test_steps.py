@@ -23,6 +23,7 @@ from django_workflows import (
     declare_workflow,
     get_workflow,
 )
+from tests.support.probes import fresh, write, written
 from tests.testapp.models import Entry
 
 pytestmark = pytest.mark.usefixtures("empty_registry")
@@ -38,11 +39,6 @@ class Progress:
     score: int = 0
 
 
-def write(label):
-    Entry.objects.create(label=label)
-    return label
-
-
 def erase(label):
     Entry.objects.filter(label=label).delete()
 
@@ -56,17 +52,8 @@ def reject(*args):
     raise NonRetryableError("Rejected.")
 
 
-def labels():
-    return list(Entry.objects.order_by("pk").values_list("label", flat=True))
-
-
 def noting(**changes):
     return lambda c, *_: {**c.state, **changes}
-
-
-def fresh(instance):
-    instance.refresh_from_db()
-    return instance
 
 
 def declare(*steps, **options):
@@ -102,7 +89,7 @@ def test_onboarding_runs_from_start_to_end(harness):
 
     final = {"delay": "1 h", "account": "A@B.C", "by": "link", "id": "one"}
     assert (fresh(instance).status, instance.state, instance.output) == ("complete", final, final)
-    assert labels() == ["a@b.c", "welcome A@B.C"]
+    assert written() == ["a@b.c", "welcome A@B.C"]
     keys = ["do:create", "sleep:pause", "waitForEvent:verify", "do:welcome"]
     assert [step.key for step in instance.steps.all()] == keys
     assert instance.steps.first().result == {"id": "A@B.C"}
@@ -115,7 +102,7 @@ def test_a_workflow_without_steps_gives_its_initial_state(harness):
 
 
 @pytest.mark.parametrize(
-    ("rule", "status", "state", "written"),
+    ("rule", "status", "state", "labels"),
     [
         ({}, "errored", {}, []),
         ({"on_timeout": "fail"}, "errored", {}, []),
@@ -124,7 +111,7 @@ def test_a_workflow_without_steps_gives_its_initial_state(harness):
     ],
 )
 @pytest.mark.parametrize("timeout", ["1 h", lambda c: timedelta(hours=1)])
-def test_each_timeout_rule(harness, timeout, rule, status, state, written):
+def test_each_timeout_rule(harness, timeout, rule, status, state, labels):
     instance = declare(
         WaitForSignal("wait", "go", timeout=timeout, on_signal=noting(heard=True), **rule),
         Action("after", write, args=["after"]),
@@ -133,7 +120,7 @@ def test_each_timeout_rule(harness, timeout, rule, status, state, written):
     assert fresh(instance).status == "waiting"
     harness.advance("1 min")
 
-    assert (fresh(instance).status, instance.state, labels()) == (status, state, written)
+    assert (fresh(instance).status, instance.state, written()) == (status, state, labels)
     if status == "errored":
         assert instance.error["name"] == "WaitForEventTimeoutError"
 
@@ -156,13 +143,13 @@ def test_a_failing_action_rolls_back_and_errors_the_instance(harness):
     harness.run_until_idle()
 
     assert fresh(instance).error == {"name": "RuntimeError", "message": "The bank is closed."}
-    assert (instance.status, instance.state, labels()) == ("errored", {"first": True}, ["first"])
+    assert (instance.status, instance.state, written()) == ("errored", {"first": True}, ["first"])
 
 
 def test_an_action_that_is_not_atomic_keeps_its_writes(harness):
     declare(Action("call", write_and_fail, atomic=False)).start()
     harness.run_until_idle()
-    assert labels() == ["half done"]
+    assert written() == ["half done"]
 
 
 @pytest.mark.parametrize("atomic", [True, False])
@@ -178,7 +165,7 @@ def test_a_failed_attempt_leaves_no_trace_in_the_state(harness, atomic):
 
     step = Action("flaky", flaky, on_result=append, atomic=atomic)
     instance = declare(step, initial_state=lambda input: [], retries=Retries(2, "1 s")).start()
-    assert (instance.result(), labels()) == ([3], [])
+    assert (instance.result(), written()) == ([3], [])
 
 
 def test_an_async_action_runs_outside_a_transaction(harness):
@@ -187,7 +174,7 @@ def test_an_async_action_runs_outside_a_transaction(harness):
         return current_tx().attempt
 
     step = Action("call", call, args=["x"], atomic=False, on_result=lambda c, result: result)
-    assert (declare(step).start().result(), labels()) == (1, ["x"])
+    assert (declare(step).start().result(), written()) == (1, ["x"])
 
 
 def test_a_mocked_action_still_moves_the_state(harness):
@@ -216,7 +203,7 @@ def test_a_failure_undoes_earlier_actions(harness, last):
     instance.send_event("go")
     harness.advance("2 h")
 
-    assert (fresh(instance).status, instance.state, labels()) == ("errored", {"a": 1}, [])
+    assert (fresh(instance).status, instance.state, written()) == ("errored", {"a": 1}, [])
     assert instance.error["name"] != "WorkflowUsageError"
 
 
@@ -245,19 +232,19 @@ def test_a_bug_in_a_transition_undoes_nothing_and_is_cured_by_a_deploy(
     instance.send_event("go")
     harness.advance("1 h")
     assert message in fresh(instance).error["message"]
-    assert (instance.state, labels()) == ({}, ["first"])
+    assert (instance.state, written()) == ({}, ["first"])
 
     empty_registry()
     declare(first, step(noting(cured=True)))
     instance.retry_failed_step()
     harness.run_until_idle()
-    assert (fresh(instance).output, labels()) == ({"cured": True}, ["first"])
+    assert (fresh(instance).output, written()) == ({"cured": True}, ["first"])
 
 
 def test_an_action_rolls_back_with_its_on_result(harness):
     instance = declare(Action("a", write, args=["a"], on_result=lambda c, result: None)).start()
     harness.run_until_idle()
-    assert (fresh(instance).status, labels()) == ("errored", [])
+    assert (fresh(instance).status, written()) == ("errored", [])
 
 
 def test_newer_code_never_recomputes_a_stored_state(harness, empty_registry):
@@ -298,7 +285,7 @@ def test_version_1_finishes_on_version_1_while_version_2_starts(harness):
 
     assert (fresh(old).version, old.status) == (1, "complete")
     assert (fresh(new).version, new.status) == (2, "waiting")
-    assert labels() == ["v2", "v1"]
+    assert written() == ["v2", "v1"]
     old.restart()
     assert old.version == 2
 
@@ -326,7 +313,7 @@ def test_input_state_and_signals_are_typed(harness):
         instance.send_event("scored", "many")
     instance.send_event("scored", "4")
 
-    assert (instance.result(), instance.priority, labels()) == (Progress(4), 3, ["a@b.c 4"])
+    assert (instance.result(), instance.priority, written()) == (Progress(4), 3, ["a@b.c 4"])
 
 
 @pytest.mark.parametrize(

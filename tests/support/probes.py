@@ -1,6 +1,11 @@
 """Callbacks that leave a trace, and ways to read it."""
 
+import pytest
+
+from django_workflows import WorkflowFailed
 from tests.testapp.models import Entry
+
+CANCELLED = ("terminated", "Cancelled")
 
 
 class Declined(Exception):
@@ -46,3 +51,35 @@ def assert_errored(instance, name, *fragments):
     assert instance.error["name"] == name, instance.traceback
     for fragment in fragments:
         assert fragment in instance.error["message"]
+
+
+class Calls(list):
+    """Callbacks that note their calls. Those whose label is in `broken` fail."""
+
+    def __init__(self, *broken):
+        super().__init__()
+        self.broken = set(broken)
+
+    def note(self, label):
+        self.append(label)
+        if label in self.broken:
+            raise Declined(label)
+        return label
+
+    def undo(self, label):
+        self.note(f"undo {label}")
+
+
+def status(instance):
+    return fresh(instance).status
+
+
+def failure(instance, timeout=None):
+    """The status and error name with which an instance ends."""
+    with pytest.raises(WorkflowFailed) as raised:
+        instance.result(timeout)
+    return raised.value.status, (raised.value.error or {}).get("name")
+
+
+def unconsumed(instance):
+    return [event.type for event in instance.events.filter(consumed_by=None)]

@@ -1,7 +1,7 @@
 """Workflows that are written once, with `await`, and registered as both plain and async."""
 
 import inspect
-from functools import partial
+from functools import partial, wraps
 
 from django_workflows import workflow
 
@@ -30,7 +30,9 @@ def _finish(value):
 
 
 def _blocking(argument):
-    if inspect.isfunction(argument) or isinstance(argument, partial):
+    """Named plain functions are left alone, so that their tracebacks stay as users see them."""
+    is_lambda = getattr(argument, "__name__", None) == "<lambda>"
+    if is_lambda or inspect.iscoroutinefunction(argument) or isinstance(argument, partial):
         return lambda *args: _finish(argument(*args))
     return argument
 
@@ -46,14 +48,16 @@ class AwaitablePlainSteps:
         return lambda *args, **options: _Ready(method(*map(_blocking, args), **options))
 
 
-def register(flavour, name, body, **options):
+def flavoured(flavour, name, body, **options):
+    @wraps(body)
     def plain(event, step):
         return _finish(body(event, AwaitablePlainSteps(step)))
 
-    return workflow(f"{name}-{flavour}", **options)(plain if flavour == "plain" else body)
+    return workflow(name, **options)(plain if flavour == "plain" else body)
 
 
-def in_both_flavours(body):
+def in_both_flavours(name, **options):
     """For module level, where runners find it. Gives the workflows by flavour."""
-    name = f"{body.__module__}.{body.__name__}"
-    return {flavour: register(flavour, name, body) for flavour in FLAVOURS}
+    return lambda body: {
+        each: flavoured(each, f"{name}-{each}", body, **options) for each in FLAVOURS
+    }
