@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import sub
 from typing import NamedTuple
 
 import psutil
@@ -18,6 +19,7 @@ SMALL, LARGE = 1000, 10_000
 
 class Cost(NamedTuple):
     seconds: float
+    cpu_seconds: float
     megabytes: float
 
 
@@ -37,14 +39,20 @@ def _warm_runner() -> Iterator[psutil.Process]:
 def measure(work: Callable[[int], object], size: int) -> Cost:
     """Python keeps most memory that it frees, so the growth at the end is close to the peak."""
     with _warm_runner() as process:
-        before, began = process.memory_info().rss, time.perf_counter()
+        before = _so_far(process)
         work(size)
-        return Cost(time.perf_counter() - began, (process.memory_info().rss - before) / 1e6)
+        return Cost(*map(sub, _so_far(process), before))
+
+
+def _so_far(process: psutil.Process) -> Cost:
+    return Cost(time.perf_counter(), sum(process.cpu_times()[:2]), process.memory_info().rss / 1e6)
 
 
 def growth(label: str, small: Cost, large: Cost) -> Iterator[Figure]:
     sizes = f"{LARGE:,} over {SMALL:,}"
     yield Figure(f"{label}, {LARGE:,}", LARGE / large.seconds, "per s")
     yield Figure(f"{label}, time of {sizes}", large.seconds / small.seconds, "x", at_most=15)
+    cpu = large.cpu_seconds / small.cpu_seconds
+    yield Figure(f"{label}, runner's CPU for {sizes}", cpu, "x", at_most=15)
     yield Figure(f"{label}, memory added by {SMALL:,}", small.megabytes, "MB")
     yield Figure(f"{label}, memory added by {LARGE:,}", large.megabytes, "MB")
