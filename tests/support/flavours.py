@@ -30,9 +30,9 @@ def _finish(value):
 
 
 def _blocking(argument):
-    """Named plain functions are left alone, so that their tracebacks stay as users see them."""
-    is_lambda = getattr(argument, "__name__", None) == "<lambda>"
-    if is_lambda or inspect.iscoroutinefunction(argument) or isinstance(argument, partial):
+    """A module's plain functions hold no steps. Left alone, their tracebacks stay as users see them."""
+    is_local = inspect.isfunction(argument) and "<" in argument.__qualname__
+    if is_local or inspect.iscoroutinefunction(argument) or isinstance(argument, partial):
         return lambda *args: _finish(argument(*args))
     return argument
 
