@@ -108,10 +108,10 @@ def test_a_race_goes_on_without_its_loser_but_an_undo_waits_for_it(runner, verdi
 
 @in_both_flavours("composition-deep")
 async def deep(event, step):
-    def level(widths, path):
+    async def level(widths, path):
         if not widths:
-            return step.do("leaf", note, event.payload, path, timeout="1 min")
-        return step.map("level", lambda n: level(widths[1:], f"{path}{n}"), range(widths[0]))
+            return await step.do("leaf", note, event.payload, path, timeout="1 min")
+        return await step.map("level", lambda n: level(widths[1:], f"{path}{n}"), range(widths[0]))
 
     return await step.do("outer", level, [4, 5, 5], "")
 
