@@ -12,7 +12,8 @@ from django.db.utils import DatabaseErrorWrapper
 
 # Lost or refused connections, a server that is going down or coming up, a failover's old primary.
 _OUTAGES = ("08", "53300", "57P", "25P03", "25006")
-_CONFLICTS = ("40001", "40P01")
+# A serialization failure, a deadlock, a full disk.
+_SETBACKS = ("40001", "40P01", "53100")
 
 
 def is_outage(error: BaseException) -> bool:
@@ -29,8 +30,8 @@ def is_transient(error: BaseException) -> bool:
     cause = error.__cause__
     if isinstance(error, Error) and isinstance(cause, sqlite3.OperationalError):
         code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
-        return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
-    return is_outage(error) or getattr(cause, "sqlstate", None) in _CONFLICTS
+        return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL)
+    return is_outage(error) or getattr(cause, "sqlstate", None) in _SETBACKS
 
 
 def alias_of(error: BaseException) -> str | None:

@@ -25,7 +25,7 @@ from .passages import Passages
 _EAGER_SECONDS = 4 * QUIET_SECONDS
 """After a notification, others may have been held back, so the runner keeps looking."""
 _SHORTEST_POLL = 0.002
-_BUSY_POLL = 0.01
+_BUSY_POLL = 0.025
 _UNNOTIFIED_POLL = 0.1
 _REVIEW_SECONDS = 0.5
 _REPORT_SECONDS = 0.1

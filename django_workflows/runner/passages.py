@@ -19,7 +19,7 @@ from ..engine.tasks import TaskDriver
 from ..engine.threads import ThreadDriver, run_to_end
 from .host import RunnerHost
 
-_LOOKAHEAD_SECONDS = 0.02
+_LOOKAHEAD_SECONDS = 0.05
 """The runner claims ahead only what it has just got through in this much time."""
 _LOOKAHEAD_CLAIMS = 4
 """Or in the time of this many claims, where limits make them slow."""
