@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ..errors import NonRetryableError, WaitForEventTimeoutError
 
@@ -36,17 +36,20 @@ class Blame:
 
     def steps(self, error: BaseException) -> list[int]:
         """The numbers of the failed steps behind an error, its members and its causes."""
-        found: set[int] = set()
-        seen: set[int] = set()
-        todo: list[BaseException | None] = [error]
-        while todo:
-            each = todo.pop()
-            if each is None or id(each) in seen:
-                continue
-            seen.add(id(each))
-            if id(each) in self._steps:
-                found |= self._steps[id(each)][1]
-            todo.append(each.__cause__)
-            if isinstance(each, BaseExceptionGroup):
-                todo += each.exceptions
-        return sorted(found)
+        blamed = (self._steps.get(id(each)) for each in errors_behind(error))
+        return sorted({number for entry in blamed if entry for number in entry[1]})
+
+
+def errors_behind(error: BaseException, with_context: bool = False) -> Iterator[BaseException]:
+    """The error, its causes and its members, each once."""
+    seen: set[int] = set()
+    todo: list[BaseException | None] = [error]
+    while todo:
+        each = todo.pop()
+        if each is None or id(each) in seen:
+            continue
+        seen.add(id(each))
+        yield each
+        todo += (each.__cause__, each.__context__ if with_context else None)
+        if isinstance(each, BaseExceptionGroup):
+            todo += each.exceptions

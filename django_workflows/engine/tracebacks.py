@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import TracebackType
 
 from ..errors import WorkflowError
+from .blame import errors_behind
 
 _PACKAGE = __name__.partition(".")[0]
 _CARRIERS = {"asgiref", "asyncio", "concurrent", "contextlib"}
@@ -13,20 +14,11 @@ _CARRIERS = {"asgiref", "asyncio", "concurrent", "contextlib"}
 
 def hide_engine_frames(error: BaseException) -> None:
     """Trim the tracebacks of an error, its causes and its members, in place."""
-    seen: set[int] = set()
-    todo: list[BaseException | None] = [error]
-    while todo:
-        each = todo.pop()
-        if each is None or id(each) in seen:
-            continue
-        seen.add(id(each))
+    for each in errors_behind(error, with_context=True):
         trimmed = _trim(each.__traceback__)
         # With no frame of users' in it, an error of an unforeseen kind may be the engine's bug.
         if trimmed is not None or each is not error or isinstance(each, WorkflowError):
             each.__traceback__ = trimmed
-        todo += (each.__cause__, each.__context__)
-        if isinstance(each, BaseExceptionGroup):
-            todo += each.exceptions
 
 
 def unwrap_stop_iteration(error: BaseException) -> BaseException:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from threading import Event, Thread
 
+from django.db import connections
+
 from ..db.lines import Lines
 from ..db.private import PrivateSession
 from ..db.session import Session
@@ -64,6 +66,9 @@ class Runner:
     def run(self) -> None:
         if self.heartbeat.session.is_sqlite:
             Session.turn = WriteTurns()
+            # Beside the runner's polling, a step's own deferred transaction could not write.
+            options = connections.settings[self.host.alias]["OPTIONS"]
+            options.setdefault("transaction_mode", "IMMEDIATE")
         keeper = _start("heartbeat", self._keep_alive)
         self._watch()
         self._drain()

@@ -1,11 +1,13 @@
 import os
 import signal
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from django.core.management import CommandError, call_command
-from django.db import connections
+from django.db import connections, transaction
 
 from django_workflows import Rate, workflow
 from tests.support.journal import Gate
@@ -106,6 +108,24 @@ def test_a_burst_from_python(transactional_db):
     call_command("run_workflows", burst=True, shutdown_grace="1 s")
     assert fresh(instance).output == 7
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+@pytest.mark.sqlite
+def test_a_steps_own_transaction_can_write_on_stock_sqlite(transactional_db, monkeypatch):
+    database = connections.settings["default"]
+    monkeypatch.setitem(database, "OPTIONS", {})
+
+    @transaction.atomic
+    def read_then_write():
+        written()
+        rival = sqlite3.connect(database["NAME"], timeout=0)
+        with closing(rival), pytest.raises(sqlite3.OperationalError, match="locked"):
+            rival.execute("BEGIN IMMEDIATE")
+        return write("row")
+
+    instance = workflow("command-stock")(lambda event, step: step.do("x", read_then_write)).start()
+    call_command("run_workflows", burst=True)
+    assert instance.result(0) == "row"
 
 
 def test_a_burst_from_a_thread(transactional_db):

@@ -30,7 +30,7 @@ def _finish(value):
 
 
 def _blocking(argument):
-    """A module's plain functions hold no steps. Left alone, their tracebacks stay as users see them."""
+    """A module's plain functions hold no steps. Left alone, their tracebacks stay true."""
     is_local = inspect.isfunction(argument) and "<" in argument.__qualname__
     if is_local or inspect.iscoroutinefunction(argument) or isinstance(argument, partial):
         return lambda *args: _finish(argument(*args))
