@@ -42,7 +42,7 @@ print("The result is", instance.result(0))
         ("--processes two", "whole number from 1"),
         ("--shutdown-grace 5", "unit"),
         ("--reload", "DEBUG"),
-        ("--processes 2", "start the tests again"),
+        ("--processes 2", "cannot use it"),
     ],
 )
 def test_bad_options(arguments, hint):

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -9,7 +10,6 @@ from threading import Lock, Thread, current_thread, main_thread
 from typing import Any
 
 from django.conf import settings
-from django.core import mail
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError, connections
 from django.utils import autoreload
@@ -27,6 +27,7 @@ from ..arguments import duration, positive
 
 class Command(BaseCommand):
     help = "Run workflows until stopped. SIGTERM or Ctrl-C lets running steps finish."
+    _is_the_program = False
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
@@ -42,6 +43,13 @@ class Command(BaseCommand):
             help="How long running steps get to finish at a shutdown (25 s).",
         )
         add("--reload", action="store_true", help="Restart when code changes. Needs DEBUG.")
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        self._is_the_program = True
+        # Start-up's objects live for ever, and passages make many that die at once.
+        gc.freeze()
+        gc.set_threshold(10_000)
+        super().run_from_argv(argv)
 
     def handle(self, *args: str, **options: Any) -> None:
         set_up_logging(options["verbosity"])
@@ -68,9 +76,11 @@ class Command(BaseCommand):
         if options["reload"]:
             _run_with_reloader(Runner(definitions, runner_options))
         elif processes > 1 and SUPERVISED not in os.environ:
-            # Each child runs this process's command line again. Only tests have an outbox.
-            if hasattr(mail, "outbox"):
-                raise CommandError("--processes would start the tests again. Leave it out.")
+            if not self._is_the_program:
+                raise CommandError(
+                    "--processes runs this process's command line again for each child, so "
+                    "call_command() cannot use it. Run manage.py run_workflows instead."
+                )
             _require_tables()
             command = autoreload.get_child_arguments()
             self._run(Supervisor(command, processes, grace, options["burst"]))
