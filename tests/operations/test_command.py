@@ -108,6 +108,8 @@ def test_steering(workflow_harness):
     run("cancel", "command-order/b")
     run("retry", "command-order/c", "--delay=1 hour")
     assert statuses() == ["terminated", "terminated", "waiting"]
+    run("restart", "command-order/a")
+    assert statuses() == ["waiting", "terminated", "waiting"]
 
 
 def test_an_instance_of_a_removed_workflow_can_be_ended(db):
@@ -163,6 +165,8 @@ def test_a_bad_file_starts_nothing(db, tmp_path, content, message):
         (["list", "Command-Order"], "Did you mean 'command-order'"),
         (["show", "command-order"], "Name one instance"),
         (["show", "command-order/missing"], "no instance with the id 'missing'"),
+        (["restart", "command-order"], "Give the ids"),
+        (["restart", "command-order", "--all"], "unrecognized"),
         (["terminate", "command-order"], "either the ids"),
         (["terminate", "command-order/a", "--all"], "either the ids"),
         (["retry", "command-order/a"], "Only an errored one"),

@@ -23,6 +23,7 @@ _SUBCOMMANDS: dict[
     "resume": (add_steering, steering("resume", "Let paused instances go on.")),
     "cancel": (add_steering, steering("cancel", "Stop instances, and undo their steps.")),
     "terminate": (add_steering, steering("terminate", "End instances at once, undoing nothing.")),
+    "restart": (acting.add_restart, steering("restart", "Erase histories, and run from the top.")),
     "retry": (acting.add_retry, steering("retry_failed_step", "Retry errored instances.")),
     "stats": (reading.add_stats, reading.stats),
     "health": (health.add_health, health.health),

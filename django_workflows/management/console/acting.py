@@ -71,6 +71,11 @@ def add_steering(parser: ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help=help)
 
 
+def add_restart(parser: ArgumentParser) -> None:
+    """Without --all, which would repeat the work of every finished instance."""
+    add_target(parser, many=True)
+
+
 def add_retry(parser: ArgumentParser) -> None:
     add_steering(parser)
     parser.add_argument("--delay", type=duration, metavar="DURATION", help="Retry after this.")
@@ -81,10 +86,12 @@ def steering(method: str, help: str) -> Callable[[dict[str, Any]], Report]:
 
     def steer(options: dict[str, Any]) -> Report:
         name, ids = read_target(options)
-        if bool(ids) == options["all"]:
+        if not ids and "all" not in options:
+            raise CommandError("Give the ids of instances.")
+        if bool(ids) == options.get("all"):
             raise CommandError("Give either the ids of instances, or --all.")
         arguments = [options["delay"]] if "delay" in options else []
-        if options["all"]:
+        if not ids:
             count = getattr(WorkflowInstance.objects.filter(workflow_name=name), method)(*arguments)
             return Report({"ok": True, "changed": count}, f"Changed {count:,} instance(s).")
         instances = [get_instance(name, id) for id in dict.fromkeys(ids)]
