@@ -14,6 +14,8 @@ demo: $(DEMO)/installed ## Run the example shop and a runner until Ctrl-C
 	$(DEMO)/bin/python example_project/manage.py demo --port $(PORT)
 
 test: $(DEV)/installed ## Run the suite on SQLite and PostgreSQL (ARGS go to pytest)
+	@# Hundreds of processes start. Where Python writes no bytecode, each would compile it all.
+	$(DEV)/bin/python -m compileall -q django_workflows tests example_project
 	$(DEV)/bin/python -m tests $(ARGS)
 
 test-install: $(DEV)/installed ## Install it into new projects and follow the tutorial
