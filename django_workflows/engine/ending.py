@@ -31,16 +31,29 @@ async def run_passage(passage: Passage) -> Change:
     """Run the workflow as far as it goes. Gives the change that lets go of the instance."""
     observer = telemetry()
     update = await (observer.passage(passage, _conclude) if observer else _conclude(passage))
+    status = update.get("status")
+    left = _abandon(passage, status)
     if passage.running:
         # The result does not wait for a race's losers, but they need the claim to be recorded.
         # An errored instance does wait, if a cancel would have to undo what they are doing.
-        status = update.get("status")
         if status in _ENDS and not (status == "errored" and passage.undoable):
             change = _change(passage, update)
             await passage.driver.offload(passage.host.workers, partial(passage.host.finish, change))
             update = {}
         await passage.driver.drain()
+        # The losers' own commits may have stored steps as waiting since.
+        _abandon(passage, status, *left)
     return _change(passage, update | {"release": True})
+
+
+def _abandon(passage: Passage, status: str | None, *again: Record) -> tuple[Record, ...]:
+    """Give up the open steps of a run that can never go on."""
+    if status not in ("complete", "terminated"):
+        return ()
+    records = (*again, *passage.waiting.values())
+    for record in records:
+        passage.abandon(record)
+    return records
 
 
 def last_resort(passage: Passage, error: BaseException) -> Change:
@@ -52,9 +65,6 @@ def last_resort(passage: Passage, error: BaseException) -> Change:
 
 
 def _change(passage: Passage, update: Row) -> Change:
-    if update.get("status") in ("complete", "terminated"):
-        for record in tuple(passage.waiting.values()):
-            passage.abandon(record)
     if passage.claim.rejected is not None:
         return Change(passage.claim, update=update)
     with passage.lock:

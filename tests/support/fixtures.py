@@ -1,6 +1,7 @@
 """Pytest plugin: fixtures for tests that use real processes and servers."""
 
 import json
+import logging
 import shlex
 
 import pytest
@@ -8,6 +9,16 @@ import pytest
 from .journal import DIRECTORY_VARIABLE, Journal
 from .postgres import PostgresCluster, PostgresNotInstalled
 from .processes import PythonProcess, database_url
+
+
+@pytest.fixture(autouse=True)
+def _restore_logging():
+    """`call_command("run_workflows")` sets up the package's logger."""
+    logger = logging.getLogger("django_workflows")
+    level, handlers = logger.level, logger.handlers[:]
+    yield
+    logger.setLevel(level)
+    logger.handlers[:] = handlers
 
 
 @pytest.fixture
