@@ -16,9 +16,10 @@ from .agenda import Wait
 from .keys import parse_key
 from .passage import Passage
 from .records import ABANDONED, CANCELLED, COMPLETED, ERRORED, Arrival, Change, ChildOutcome, Record
-from .scope import Scope
+from .scope import Attempt, Scope
 from .transaction import unique_key
 from .waits import sit_out
+from .work import Work
 
 
 @dataclass(slots=True)
@@ -53,8 +54,6 @@ async def invoke(scope: Scope, key: str, brood: Brood) -> Any:
     unborn = record.sequence is None and record.attempts == 0
     if unborn and not await _settled_without_children(scope, record, brood):
         await _start(scope, record, brood, record.number, lambda drafts: None)
-        with passage.lock:
-            passage.note_waiting(record)
     if record.sequence is None:
         cancelled = record.cancelled
         await sit_out(ChildWait(scope, record) if cancelled else _OutputWait(scope, record, brood))
@@ -116,13 +115,21 @@ async def _start(
         note(drafts)
         return Change(claim, (passage.row(record),))
 
-    if passage.unsaved or passage.urgent:
-        await passage.commit()
+    # It counts as a running callback, so that a run does not end around a race's loser.
+    attempt = Attempt(scope, record, Work(brood.name, write, (), True, None))
+    passage.running.add(attempt)
     try:
+        if passage.unsaved or passage.urgent:
+            await passage.commit()
         await passage.transact(write)
     except BaseException:
         passage.give_up_turn(record)
         raise
+    finally:
+        if record.attempts and record.sequence is None:
+            with passage.lock:
+                passage.note_waiting(record)
+        passage.leave(attempt)
 
 
 def cancelled_waits(passage: Passage) -> list[Record]:

@@ -142,6 +142,13 @@ class Passage:
         record = self.records[key] = Record(number, key, self.host.now())
         return record
 
+    def leave(self, attempt: Attempt) -> None:
+        """The attempt is over. The passage may be waiting for that, if it was left behind."""
+        attempt.closed = True
+        self.running.discard(attempt)
+        if attempt.parent.is_closed():
+            self.claim.poke()
+
     def refuse_transaction(self, key: str) -> None:
         if self.host.in_transaction():
             raise WorkflowUsageError(

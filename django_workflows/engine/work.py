@@ -80,10 +80,7 @@ async def _attempt(scope: Scope, record: Record, work: Work) -> Any:
             return await observer.attempt(attempt, _run)
         return await _run(attempt)
     finally:
-        attempt.closed = True
-        passage.running.discard(attempt)
-        if scope.is_closed():
-            passage.claim.poke()
+        passage.leave(attempt)
 
 
 async def _run(attempt: Attempt) -> Any:

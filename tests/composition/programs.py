@@ -198,7 +198,8 @@ def check_promises(instance):
     elif undone or instance.error["name"] not in ("ZeroDivisionError", "ExceptionGroup"):
         assert undone == undoable[::-1]
     if instance.status != "errored":
-        assert [step.key for step in steps if step.status == "waiting"] == []
+        waiting = [step.key for step in steps if step.status == "waiting"]
+        assert waiting == [], [(step.key, step.status) for step in steps]
     taken = {
         event.consumed_by: event.payload for event in instance.events.exclude(consumed_by=None)
     }

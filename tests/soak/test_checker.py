@@ -8,7 +8,7 @@ import pytest
 from tests.support.postgres import PostgresNotInstalled, find_binaries
 from tests.support.processes import ROOT
 
-pytestmark = pytest.mark.postgres
+pytestmark = [pytest.mark.postgres, pytest.mark.timeout(400)]
 
 
 @pytest.mark.parametrize(
@@ -27,12 +27,21 @@ def test_soak_fails_without_a_safeguard(options, broken, tmp_path):
         find_binaries()
     except PostgresNotInstalled as error:
         pytest.skip(str(error))
-    command = [sys.executable, "-m", "tests.soak", "--patience=3", f"--logs={tmp_path}"]
-    with subprocess.Popen([*command, *options.split()], cwd=ROOT, stdout=subprocess.PIPE) as soak:
+    # Whether a fault strikes where the safeguard matters depends on timing.
+    for seed in range(1, 9):
+        status, report = soak(f"--seed={seed}", f"--logs={tmp_path}", *options.split())
+        if f"VIOLATED: {broken}" in report:
+            break
+    assert f"VIOLATED: {broken}" in report
+    assert status == 1
+
+
+def soak(*options):
+    command = [sys.executable, "-m", "tests.soak", "--patience=3", *options]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
         try:
-            report = soak.communicate()[0].decode()
+            report = process.communicate()[0].decode()
         finally:
             # Unlike a kill, this lets it stop its runners and its server.
-            soak.terminate()
-    assert f"VIOLATED: {broken}" in report
-    assert soak.returncode == 1
+            process.terminate()
+    return process.returncode, report
