@@ -60,6 +60,8 @@ class Harness:
         self._skipped = 0.0
         """How far `advance` has moved the clock."""
         self._horizon = -inf
+        self._timers_left = inf
+        self._is_done: Callable[[], bool] = lambda: False
         self._next_deadline: float | None = None
 
     def __enter__(self) -> Self:
@@ -131,12 +133,12 @@ class Harness:
             host.time = max(host.time, round(time.time() + self._skipped, 6))
         started = host.time
         self._busy, self._horizon = True, round(started + seconds, 6)
+        self._is_done, self._timers_left = is_done, _MAX_IDLE_TIMERS if seconds == inf else inf
         try:
-            timers = 0
             while self._run_due() is not None and not is_done():
-                timers += 1
+                self._timers_left -= 1
                 deadline = self._next_deadline or inf
-                if deadline > self._horizon or (seconds == inf and timers > _MAX_IDLE_TIMERS):
+                if deadline > self._horizon or self._timers_left < 0:
                     break
                 host.time = max(host.time, deadline)
             if seconds != inf and not is_done():
@@ -174,8 +176,12 @@ class Harness:
     def _may_skip_to(self, claim: Claim, deadline: float) -> bool:
         sooner = Q(status="active") | Q(status="waiting", due_at__lte=to_datetime(deadline))
         others = WorkflowInstance.objects.filter(sooner).exclude(pk=claim.pk)
-        in_reach = deadline <= self._horizon < inf and deadline < self._next_slot
-        return in_reach and not (others.exists() or Wake.objects.exists())
+        if deadline > self._horizon or deadline >= self._next_slot or self._timers_left <= 0:
+            return False
+        if others.exists() or Wake.objects.exists() or self._is_done():
+            return False
+        self._timers_left -= 1
+        return True
 
     def _run_passage(self, claim: Claim) -> None:
         host = self._host

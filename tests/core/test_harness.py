@@ -266,3 +266,18 @@ def test_ctrl_c_and_pytest_fail_in_a_callback_reach_the_test(define, workflow_ha
     with pytest.raises(ending):
         workflow_harness.run_until_idle()
     assert history(instance) == {}
+
+
+def test_result_does_not_replay_a_long_loop_at_every_sleep(workflow_harness, empty_registry):
+    passages = []
+
+    @workflow("harness-long-loop")
+    def loop(event, step):
+        passages.append(None)
+        for _ in range(300):
+            step.sleep("nap", "1 hour")
+
+    began = workflow_harness.now()
+    loop.start().result()
+    assert len(passages) < 60
+    assert workflow_harness.now() - began == pytest.approx(300 * 3600, abs=60)
