@@ -11,3 +11,5 @@ MIDDLEWARE.insert(0, "django.middleware.gzip.GZipMiddleware")
 if "TEST_POOL_SIZE" in os.environ:
     size = int(os.environ["TEST_POOL_SIZE"])
     DATABASES["default"]["OPTIONS"] = {"pool": {"min_size": size, "timeout": 15}}
+# On Django 6, the task backend would add its own workflows to the list.
+TASKS = {}
