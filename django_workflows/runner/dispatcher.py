@@ -14,7 +14,7 @@ from ..models import WorkflowInstance
 from ..models.runner import QUARANTINE
 from ..registry import Definition
 from ..store.children import report_ended_children
-from ..store.claiming import claim_ready
+from ..store.claiming import claim_suspect
 from ..store.limits import Gatekeeper
 from ..store.rescue import release
 from ..store.waking import wake
@@ -194,7 +194,7 @@ class Dispatcher:
         suspect = self._suspect
         if not self.accepting or (suspect in self.host.claims and suspect and suspect.crashes):
             return
-        claims = claim_ready(self.session, self.runner_id, self._definitions, 1, quarantined=True)
+        claims = claim_suspect(self.session, self.runner_id, self._definitions)
         if claims:
             self._suspect = claims[0]
             self._review_at = monotonic() + _SHORTEST_POLL * 10

@@ -56,16 +56,11 @@ class Backlog:
         return to_claims(session, self._definitions, rows)
 
 
-def claim_ready(
-    session: Session,
-    runner_id: int,
-    definitions: Collection[Definition],
-    limit: int,
-    *,
-    quarantined: bool = False,
+def claim_suspect(
+    session: Session, runner_id: int, definitions: Collection[Definition]
 ) -> list[Claim]:
-    """Take up to `limit` ready instances of these workflows, most urgent first."""
-    rows = _take_ready(session, runner_id, definitions, limit, quarantined=quarantined)
+    """Take the most urgent quarantined instance of these workflows, if there is one."""
+    rows = _take_ready(session, runner_id, definitions, 1, quarantined=True)
     return to_claims(session, definitions, rows)
 
 
