@@ -5,7 +5,7 @@ DEMO := .venv-demo
 BENCH := .venv-bench
 
 .DEFAULT_GOAL := help
-.PHONY: help test test-install soak lint format demo bench
+.PHONY: help test test-quick test-install soak lint format demo bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -18,16 +18,20 @@ test: $(DEV)/installed ## Run the suite on SQLite and PostgreSQL (ARGS go to pyt
 	$(DEV)/bin/python -m compileall -q django_workflows tests example_project
 	$(DEV)/bin/python -m tests $(ARGS)
 
+test-quick: $(DEV)/installed ## Run all but the slow tests, on SQLite (ARGS go to pytest)
+	DATABASE_URL= $(DEV)/bin/python -m pytest -q -m 'not slow' $(ARGS)
+
 test-install: $(DEV)/installed ## Install it into new projects and follow the tutorial
 	$(DEV)/bin/python -m pytest -q tests/installing.py
 
 soak: $(DEV)/installed ## Check the guarantees under random faults (ARGS=--help lists the options)
 	$(DEV)/bin/python -m tests.soak $(ARGS)
 
-lint: $(DEV)/installed ## Check style, types and import layers
+lint: $(DEV)/installed ## Check style, types, import layers and import circles
 	$(DEV)/bin/ruff check
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/lint-imports
+	$(DEV)/bin/python -m tests.import_circles
 	$(DEV)/bin/mypy
 	$(DEV)/bin/mypy --config-file example_project/mypy.ini
 

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from .definitions.schedules import schedule
     from .definitions.workflow import RestartOrCreateResult, Workflow, get_workflow
     from .engine.log_filter import WorkflowLogFilter
-    from .engine.steps import AsyncSteps, Steps
-    from .engine.transaction import StepTransaction, current_tx
-    from .engine.transitions import WorkflowContext
+    from .engine.steps.api import AsyncSteps, Steps, current_step
+    from .engine.steps.declared import WorkflowContext
+    from .engine.steps.transaction import StepTransaction, current_tx
     from .engine.trigger import Trigger
     from .engine.waits import ReceivedEvent
     from .errors import (
@@ -97,6 +97,7 @@ __all__ = [
     "WorkflowOutputValidationError",
     "WorkflowUsageError",
     "action",
+    "current_step",
     "current_tx",
     "declare_workflow",
     "get_workflow",
@@ -111,8 +112,8 @@ _MODULES = (
     "values.limits",
     "values.retries",
     "engine.log_filter",
-    "engine.steps",
-    "engine.transaction",
+    "engine.steps.api",
+    "engine.steps.transaction",
     "engine.trigger",
     "engine.waits",
     "definitions.workflow",

@@ -5,6 +5,8 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import Any, TypedDict
 
+from . import duration_parser
+
 
 class Issue(TypedDict):
     """One bad field of a value that failed validation."""
@@ -137,10 +139,8 @@ class RetryAfter(WorkflowError):
     """Raise this in a step to fail the attempt and choose the delay before the next."""
 
     def __init__(self, duration: timedelta | str) -> None:
-        from .values.durations import parse_duration
-
         super().__init__(duration)
-        self.delay = parse_duration(duration)
+        self.delay = duration_parser.parse(duration, InvalidDuration)
 
     def __str__(self) -> str:
         return f"The step asked to be retried after {self.delay}."

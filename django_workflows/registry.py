@@ -9,31 +9,30 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 from uuid import uuid4
 
 from .errors import InvalidInput, InvalidParams, WorkflowNotFound
-from .values.codec import encode
+from .serialization.codec import encode
+from .status import Admission
 from .values.durations import Duration, parse_duration
 from .values.limits import Limit, Rate, key_of
 from .values.names import clean_instance_id
 from .values.retries import Retries
 
 if TYPE_CHECKING:
-    from .values.schema import Schema
+    from .serialization.schema import Schema
 
 HookKind: TypeAlias = Literal["terminal", "restarted"]
 
 _MAX_PRIORITY = 2**31 - 1
 
 DEFAULT_QUEUE = "default"
-HOLDS_SLOT = "holds"
-NEEDS_SLOT = "slot"
-NEEDS_RATE = "start "
 
 
-class Lane(NamedTuple):
-    """Where an instance of a workflow with a `Limit` or a `Rate` waits for its turn."""
+class Partition(NamedTuple):
+    """The columns by which a `Limit` and a `Rate` judge an instance."""
 
     limit_key: str
     admission: str
-    """`HOLDS_SLOT`, `NEEDS_SLOT`, or until it has begun, `NEEDS_RATE` and then the rate's key."""
+    """An `Admission`."""
+    rate_key: str
 
 
 @dataclass(slots=True)
@@ -45,11 +44,11 @@ class Draft:
     priority: int
     delay: float = 0.0
     held: bool = False
-    """It waits, with no deadline, for its turn among its parent's children."""
-    lane: Lane | None = None
+    """It waits, with no deadline, until one of its running siblings ends."""
+    partition: Partition | None = None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class Definition:
     """One version of a workflow."""
 
@@ -57,6 +56,8 @@ class Definition:
     version: int
     function: Callable[[Any, Any], Any]
     is_async: bool
+    wraps_async: bool = False
+    """Its function is plain, but decorates an async one. Only calling it tells which it acts as."""
     origin: str
     """The file and line that defined it."""
     params: Schema
@@ -87,8 +88,17 @@ class Definition:
             encode(payload, "params"),
             self.priority if priority is None else check_priority(priority),
             0.0 if delay is None else parse_duration(delay).total_seconds(),
-            lane=self.lane(payload) if self.is_limited else None,
+            partition=self.partition(payload) if self.is_limited else None,
         )
+
+    @property
+    def is_internal(self) -> bool:
+        """The package starts it by itself, so people are not offered it and it has no contract."""
+        return self.hook is not None
+
+    @property
+    def may_be_async(self) -> bool:
+        return self.is_async or self.wraps_async
 
     @property
     def is_limited(self) -> bool:
@@ -98,10 +108,10 @@ class Definition:
     def holds_while_waiting(self) -> bool:
         return self.concurrency is not None and self.concurrency.while_waiting
 
-    def lane(self, payload: Any) -> Lane:
+    def partition(self, payload: Any) -> Partition:
         """For an instance that has not begun."""
-        admission = NEEDS_RATE + key_of(self.rate, payload) if self.rate else NEEDS_SLOT
-        return Lane(key_of(self.concurrency, payload), admission)
+        admission = Admission.NEEDS_RATE if self.rate else Admission.NEEDS_SLOT
+        return Partition(key_of(self.concurrency, payload), admission, key_of(self.rate, payload))
 
     def encode_params(self, params: Any) -> str:
         return encode(self._payload(params), "params")
@@ -173,6 +183,11 @@ class Registry:
 
     def all(self) -> list[Definition]:
         return [each for versions in self.versions.values() for each in versions.values()]
+
+    def public(self) -> dict[str, Definition]:
+        """The highest version of each workflow that is not internal, in order of name."""
+        highest = (self.get(name) for name in sorted(self.versions))
+        return {each.name: each for each in highest if not each.is_internal}
 
     def find(self, name: str, version: int | None = None) -> Definition | None:
         """That version, or the highest."""

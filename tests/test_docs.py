@@ -89,9 +89,9 @@ def test_public_names():
 )
 def test_public_methods(cls):
     names = {name for name in dir(cls) if not name.startswith("_")}
-    twins = {f"a{name}" for name in names}
+    async_forms = {f"a{name}" for name in names}
     # Only `instance.result()` calls run_until.
-    assert missing_from("*", names - twins - {"run_until"}) == []
+    assert missing_from("*", names - async_forms - {"run_until"}) == []
 
 
 def test_settings():

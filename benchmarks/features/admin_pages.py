@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from django_workflows import workflow
 from django_workflows.models import WorkflowInstance
-from django_workflows.models.status import FINISHED
+from django_workflows.status import FINISHED
 
 from . import Figure, check, milliseconds, multiply, runner
 

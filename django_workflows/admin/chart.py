@@ -9,11 +9,12 @@ from typing import NamedTuple
 from django.utils import timezone
 from django.utils.formats import date_format
 
-from ..models.statistics import Outcomes, Period
+from ..monitoring.statistics import Outcomes, Period
+from ..status import Status
 from ..values.durations import format_duration
 from ..values.instants import as_aware
 
-_STACK = ("errored", "terminated", "complete")
+_STACK: tuple[str, ...] = (Status.ERRORED, Status.TERMINATED, Status.COMPLETE)
 _LABELS = 6
 
 

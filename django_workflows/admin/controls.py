@@ -1,4 +1,4 @@
-"""What an operator can do to instances: when each control applies, and how it is worded."""
+"""How the admin words each operation on instances. Each gets a button and a bulk action."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from django.utils.translation import gettext_lazy as _
 
 from ..models import WorkflowInstance
-from ..models.status import FINISHED, UNFINISHED
+from ..models.operations import APPLIES_TO
+from ..status import Status
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -23,8 +24,8 @@ class Control:
     bulk_label: StrOrPromise
     done: StrOrPromise
     effect: StrOrPromise
-    statuses: tuple[str, ...]
     condition: Callable[[WorkflowInstance], bool] = lambda instance: True
+    """False where the operation applies, but would change nothing."""
     permission: str = "change"
     tone: str = ""
 
@@ -33,7 +34,7 @@ class Control:
         return self.tone == "danger"
 
     def applies(self, instance: WorkflowInstance) -> bool:
-        return instance.status in self.statuses and self.condition(instance)
+        return APPLIES_TO[self.name].holds_for(instance) and self.condition(instance)
 
 
 RETRY = Control(
@@ -42,8 +43,6 @@ RETRY = Control(
     _("Retry the failed step of selected instances"),
     _("Retried"),
     _("The failed step gets one more attempt. Completed steps are kept."),
-    ("errored",),
-    lambda instance: instance.failed_steps is not None,
     tone="primary",
 )
 PAUSE = Control(
@@ -52,7 +51,6 @@ PAUSE = Control(
     _("Pause selected instances"),
     _("Paused"),
     _("A running step finishes, and no other starts. Deadlines keep running."),
-    ("active", "waiting"),
 )
 RESUME = Control(
     "resume",
@@ -60,7 +58,6 @@ RESUME = Control(
     _("Resume selected instances"),
     _("Resumed"),
     _("The workflow goes on from where it was paused."),
-    ("paused",),
     tone="primary",
 )
 CANCEL = Control(
@@ -72,8 +69,7 @@ CANCEL = Control(
         "Running steps finish, then the workflow cleans up and undoes its completed steps. "
         "Children that it awaits are cancelled too."
     ),
-    (*UNFINISHED, "errored"),
-    lambda instance: instance.status in ("errored", "paused") or not instance.cancel_requested,
+    lambda each: each.status in (Status.ERRORED, Status.PAUSED) or not each.cancel_requested,
     tone="danger",
 )
 TERMINATE = Control(
@@ -85,7 +81,6 @@ TERMINATE = Control(
         "The workflow ends at once: nothing is cleaned up or undone, and the result of a running "
         "step is dropped. Children that it awaits are terminated too."
     ),
-    UNFINISHED,
     tone="danger",
 )
 RESTART = Control(
@@ -97,7 +92,6 @@ RESTART = Control(
         "History and events are erased, and every step runs again, side effects included, with "
         "the same params on the highest version."
     ),
-    (*UNFINISHED, *FINISHED),
     tone="danger",
 )
 DELETE = Control(
@@ -106,7 +100,6 @@ DELETE = Control(
     _("Delete selected finished instances"),
     _("Deleted"),
     _("History and events are erased for good, and the id becomes free to be started again."),
-    FINISHED,
     permission="delete",
     tone="danger",
 )

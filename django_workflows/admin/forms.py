@@ -16,17 +16,20 @@ from pydantic import PydanticInvalidForJsonSchema
 
 from ..errors import (
     InvalidDuration,
+    InvalidInput,
     InvalidInstanceId,
     UnstorableValue,
     ValidationFailed,
     WorkflowError,
 )
 from ..models import WorkflowInstance, lifecycle
-from ..models.statistics import Instances
 from ..models.tables import caller_session
+from ..monitoring.statistics import Instances
 from ..registry import registry
+from ..serialization.json_input import parse_json
+from ..serialization.schema import Schema
+from ..status import Status, StepStatus
 from ..values.names import MAX_LENGTH
-from ..values.schema import Schema
 from .stored import as_html
 
 _WAITS_OFFERED = 20
@@ -40,20 +43,12 @@ class JSONField(forms.CharField):
     def clean(self, value: str | None) -> Any:
         text = super().clean(value).removeprefix("\ufeff")
         try:
-            return json.loads(text) if text else None
-        except json.JSONDecodeError as error:
-            message = gettext(
-                "This is not JSON: %(reason)s (line %(line)d, column %(column)d). "
-                'Put text and keys in straight double quotes, as in {"note": "fine"}.'
-            )
-            facts = {"reason": error.msg, "line": error.lineno, "column": error.colno}
-            raise ValidationError(message, params=facts) from None
-        except (RecursionError, ValueError):
-            message = gettext("This JSON is nested too deeply, or holds too long a number.")
-            raise ValidationError(message) from None
+            return parse_json(text, "This") if text else None
+        except InvalidInput as error:
+            raise ValidationError(str(error)) from None
 
 
-class ConsoleForm(forms.Form):
+class BaseForm(forms.Form):
     required_css_class = "required"
     value_field: str
 
@@ -80,7 +75,7 @@ class ConsoleForm(forms.Form):
         return shapes
 
 
-class StartForm(ConsoleForm):
+class StartForm(BaseForm):
     value_field = "params"
 
     workflow = forms.ChoiceField(label=_("Workflow"))
@@ -99,8 +94,7 @@ class StartForm(ConsoleForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        highest = (registry.get(name) for name in sorted(registry.versions))
-        self.definitions = {each.name: each for each in highest if not each.hook}
+        self.definitions = registry.public()
         field: Any = self.fields["workflow"]
         field.choices = [("", "---------"), *((name, name) for name in self.definitions)]
 
@@ -130,7 +124,7 @@ class StartForm(ConsoleForm):
         return None
 
 
-class EventForm(ConsoleForm):
+class EventForm(BaseForm):
     value_field = "payload"
 
     type = forms.CharField(
@@ -152,7 +146,9 @@ class EventForm(ConsoleForm):
     def __init__(self, data: Any, instance: WorkflowInstance, *, reveal: bool) -> None:
         """`reveal` says whether the user may see what the instance is waiting for."""
         # A wait that timed out is opened again by a retry.
-        statuses = ["waiting", "errored"] if instance.status == "errored" else ["waiting"]
+        statuses = [StepStatus.WAITING]
+        if instance.status == Status.ERRORED:
+            statuses.append(StepStatus.ERRORED)
         waits = instance.steps.filter(status__in=statuses, event_type__isnull=False)
         self.awaited = list(waits.values_list("event_type", "event_key")[:_WAITS_OFFERED])
         first = self.awaited[0] if self.awaited and reveal else (None, None)

@@ -14,15 +14,15 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..models import WorkflowInstance
-from ..models.statistics import Instances
-from ..models.status import BEYOND_RECALL
+from ..monitoring.statistics import Instances
+from ..status import BEYOND_RECALL
 from . import controls
-from .console import LIVE_HEADER, TEMPLATES, Handler, button
+from .actions import ControlRequest
+from .base import LIVE_HEADER, TEMPLATES, Handler, button
 from .controls import CONTROLS, Control
 from .detail import describe
 from .forms import EventForm, StartForm
 from .listing import InstanceListAdmin
-from .operating import Operation
 from .overview import survey
 from .stored import VALUE_COLUMNS, whole_value
 
@@ -40,7 +40,7 @@ def _control_button(control: Control) -> Handler:
 def _bulk_action(control: Control) -> Callable[..., HttpResponse | None]:
     @admin.action(permissions=[control.permission], description=control.bulk_label)
     def act(self: WorkflowInstanceAdmin, request: HttpRequest, chosen: Any) -> HttpResponse | None:
-        return Operation(self, request, control, chosen).respond(request.get_full_path())
+        return ControlRequest(self, request, control, chosen).respond(request.get_full_path())
 
     return act
 
@@ -48,32 +48,11 @@ def _bulk_action(control: Control) -> Callable[..., HttpResponse | None]:
 class WorkflowInstanceAdmin(InstanceListAdmin):
     change_list_template = f"{TEMPLATES}/instances.html"
     change_actions = [
-        "retry_failed_step",
-        "resume",
+        *(name for name, control in CONTROLS.items() if control.tone == "primary"),
         "send_event",
-        "pause",
-        "cancel",
-        "terminate",
-        "restart",
-        "delete",
+        *(name for name, control in CONTROLS.items() if control.tone != "primary"),
     ]
     actions = [f"{name}_selected" for name in CONTROLS]
-
-    retry_failed_step = _control_button(controls.RETRY)
-    pause = _control_button(controls.PAUSE)
-    resume = _control_button(controls.RESUME)
-    cancel = _control_button(controls.CANCEL)
-    terminate = _control_button(controls.TERMINATE)
-    restart = _control_button(controls.RESTART)
-    delete = _control_button(controls.DELETE)
-
-    retry_failed_step_selected = _bulk_action(controls.RETRY)
-    pause_selected = _bulk_action(controls.PAUSE)
-    resume_selected = _bulk_action(controls.RESUME)
-    cancel_selected = _bulk_action(controls.CANCEL)
-    terminate_selected = _bulk_action(controls.TERMINATE)
-    restart_selected = _bulk_action(controls.RESTART)
-    delete_selected = _bulk_action(controls.DELETE)
 
     def get_urls(self) -> list[URLPattern]:
         prefix = f"{self.opts.app_label}_{self.opts.model_name}"
@@ -86,7 +65,7 @@ class WorkflowInstanceAdmin(InstanceListAdmin):
         ]
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        """Unlike elsewhere in the admin, the right to steer does not bring the right to read."""
+        """Unlike elsewhere in the admin, the right to change does not bring the right to read."""
         return self.holds(request, "view")
 
     def has_view_or_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
@@ -96,7 +75,8 @@ class WorkflowInstanceAdmin(InstanceListAdmin):
         return self.holds(request, "signal")
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return (obj is None or obj.is_finished) and super().has_delete_permission(request, obj)
+        applies = obj is None or controls.DELETE.applies(obj)
+        return applies and super().has_delete_permission(request, obj)
 
     def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
         """The index links to the list for "change" too."""
@@ -198,7 +178,7 @@ class WorkflowInstanceAdmin(InstanceListAdmin):
     ) -> HttpResponse:
         back = self._page_of(request, instance)
         row = WorkflowInstance.objects.filter(pk=instance.pk)
-        if question := Operation(self, request, control, row).respond(back, instance):
+        if question := ControlRequest(self, request, control, row).respond(back, instance):
             return question
         if not row.exists() and self.has_view_permission(request):
             back = self.url_with_filters(request, "changelist")
@@ -208,3 +188,9 @@ class WorkflowInstanceAdmin(InstanceListAdmin):
         if self.has_view_permission(request, instance):
             return self.url_with_filters(request, "change", instance.pk)
         return self.site_url("index")
+
+
+# Django and django-object-actions both look an action up as an attribute of the class.
+for _name, _control in CONTROLS.items():
+    setattr(WorkflowInstanceAdmin, _name, _control_button(_control))
+    setattr(WorkflowInstanceAdmin, f"{_name}_selected", _bulk_action(_control))

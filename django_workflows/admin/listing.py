@@ -17,11 +17,11 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..models import Status, WorkflowInstance, WorkflowRunner
-from ..models.narration import Narrator
-from ..models.statistics import Instances, bounded, commonest_errors, count_by_workflow
+from ..monitoring.statistics import Instances, bounded, commonest_errors, count_by_workflow
+from ..monitoring.summary import Summarizer
 from ..registry import registry
 from ..values.instants import as_aware
-from .console import ConsoleAdmin
+from .base import BaseAdmin
 from .paging import whole_number
 
 COUNT_LIMIT = 10_000
@@ -96,7 +96,7 @@ class ErrorFilter(_Filter):
         return [(name, name) for name in dict.fromkeys(filter(None, [*names[:15], self.value()]))]
 
     def condition(self, value: str) -> Q:
-        return Q(error_name=value, status__in=["errored", "terminated"])
+        return Q(error_name=value, status__in=[Status.ERRORED, Status.TERMINATED])
 
 
 class InstanceList(ChangeList):
@@ -104,12 +104,12 @@ class InstanceList(ChangeList):
         super().get_results(request)
         if not self.multi_page:
             self.result_list = self.paginator.object_list
-        narrator = Narrator(self.result_list)
+        summarizer = Summarizer(self.result_list)
         for instance in self.result_list:
-            instance.narration = narrator.narrate(instance)
+            instance.summary = summarizer.summarize(instance)
 
 
-class InstanceListAdmin(ConsoleAdmin):
+class InstanceListAdmin(BaseAdmin):
     list_display = ["identity", "workflow", "badge", "doing", "created"]
     list_filter = [
         "status",
@@ -187,7 +187,7 @@ class InstanceListAdmin(ConsoleAdmin):
 
     @admin.display(description=_("current step"))
     def doing(self, instance: Any) -> str:
-        sentence, key, _stuck = instance.narration
+        sentence, key, _stuck = instance.summary
         return format_html('<span title="{}">{}</span>', key or "", sentence)
 
     @admin.display(description=_("created"))

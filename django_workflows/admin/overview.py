@@ -14,10 +14,11 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..models import Status, WorkflowRunner, WorkflowSchedule, statistics
-from ..models.statistics import Instances, MoreThan
-from ..models.status import UNFINISHED
+from ..models import Status, WorkflowRunner, WorkflowSchedule
 from ..models.tables import caller_session
+from ..monitoring import statistics
+from ..monitoring.statistics import Instances, MoreThan
+from ..status import UNFINISHED
 from ..values.instants import as_aware
 from .axis import elapsed
 from .chart import Chart
@@ -25,7 +26,7 @@ from .listing import COUNT_LIMIT
 from .schedules import WorkflowScheduleAdmin
 
 if TYPE_CHECKING:
-    from .console import ConsoleAdmin
+    from .base import BaseAdmin
 
 _SPANS = {
     "minutes": (_("15 min"), timedelta(minutes=15)),
@@ -50,7 +51,7 @@ class Figure(NamedTuple):
         return number_format(self.number, force_grouping=True)
 
 
-def survey(admin: ConsoleAdmin, request: HttpRequest) -> dict[str, Any]:
+def survey(admin: BaseAdmin, request: HttpRequest) -> dict[str, Any]:
     scope = admin.get_queryset(request)
     list_url = admin.url("changelist")
 
@@ -87,7 +88,7 @@ def survey(admin: ConsoleAdmin, request: HttpRequest) -> dict[str, Any]:
             for name, by_status in counts.items()
         ],
         "errors": [
-            (name, error, figure("errored", count, workflow_name=name, error_name=error or ""))
+            (name, error, figure(Status.ERRORED, count, workflow_name=name, error_name=error or ""))
             for name, error, count in statistics.commonest_errors(scope, counts)[:_ERRORS_SHOWN]
         ],
         "lag": None if lag is None else elapsed(round(lag)),
@@ -111,7 +112,7 @@ def _fitting_span(scope: Instances) -> str:
     return next((name for name in ("minutes", "hour") if age < _SPANS[name][1]), "day")
 
 
-def _schedules(admin: ConsoleAdmin, request: HttpRequest) -> list[dict[str, Any]]:
+def _schedules(admin: BaseAdmin, request: HttpRequest) -> list[dict[str, Any]]:
     site = admin.admin_site
     other = site.is_registered(WorkflowSchedule) and site.get_model_admin(WorkflowSchedule)
     return other.rows(request) if isinstance(other, WorkflowScheduleAdmin) else []

@@ -1,4 +1,4 @@
-"""The admin class for schedules. They are defined in code, so here they are only steered."""
+"""The admin class for schedules. They are defined in code, so here they are only paused or run."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from django.utils.translation import gettext_lazy as _
 
 from ..errors import WorkflowError
 from ..models import WorkflowRunner, WorkflowSchedule
-from .console import ConsoleAdmin, button
+from .base import BaseAdmin, button
 
 
-class WorkflowScheduleAdmin(ConsoleAdmin):
+class WorkflowScheduleAdmin(BaseAdmin):
     change_actions = ["run_now", "pause", "resume"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:

@@ -14,7 +14,7 @@ from django.utils.safestring import mark_safe
 
 from ..errors import UnreadableValue
 from ..models import WorkflowInstance
-from ..values.codec import to_plain
+from ..serialization.codec import to_plain
 
 M = TypeVar("M", bound=Model)
 

@@ -12,28 +12,25 @@ from django.utils.translation import gettext_lazy as _
 
 from ..engine.keys import NEST, UNDO, ancestors, parse_key
 from ..models import WorkflowEvent, WorkflowInstance, WorkflowStep
-from ..models.narration import Callback
-from ..models.status import StepStatus
+from ..status import CALLBACK_KINDS, OPEN_STEP, StepKind, StepStatus
 from ..values.instants import as_aware
 from .axis import Axis, Span, elapsed
 from .stored import Shown
 
 _DEEPEST = 6
 _LAST_FAILURES_TOLD = 4
-_KINDS = {
-    "sleep": _("sleep"),
-    "waitForEvent": _("event"),
-    "invoke": _("child"),
-    "invokeMany": _("children"),
-    "start": _("child"),
-    "undo": _("undo"),
-    "do": "",
+_TAGS: dict[str, object] = {
+    StepKind.DO: "",
+    StepKind.SLEEP: _("sleep"),
+    StepKind.EVENT: _("event"),
+    StepKind.INVOKE: _("child"),
+    StepKind.INVOKE_MANY: _("children"),
+    StepKind.START: _("child"),
+    StepKind.UNDO: _("undo"),
 }
-_SHAPES = {
-    **dict.fromkeys(["sleep", "waitForEvent", "timeout"], "wait"),
-    **dict.fromkeys(["all", "race", "any"], "group"),
-}
-_STATUSES = {**dict(StepStatus.choices), "running": _("Running"), "retrying": _("Retrying")}
+_WAITS = (StepKind.SLEEP, StepKind.EVENT, StepKind.TIMER, StepKind.RESTART, StepKind.TIMEOUT)
+_GROUPS = (StepKind.ALL, StepKind.MAP, StepKind.RACE, StepKind.ANY)
+_STATUSES = {**dict(StepStatus.choices), "retrying": _("Retrying"), "cancelled": _("Cancelled")}
 
 
 def _seconds(moment: datetime) -> float:
@@ -42,25 +39,24 @@ def _seconds(moment: datetime) -> float:
 
 @dataclass
 class Row:
-    key: str
-    step: WorkflowStep | None = None
-    callback: Callback | None = None
+    step: WorkflowStep
     result: Shown | None = None
     bars: list[tuple[str, Span]] = field(default_factory=list)
     duration: str = ""
     reached: str = ""
 
     def __post_init__(self) -> None:
-        parts = parse_key(self.key)
+        self.key, kind = self.step.key, self.step.kind
         self.name = self.key.rpartition(NEST)[2].partition(":")[2]
-        self.kind = _KINDS.get(parts.kind, parts.kind)
-        self.shape = _SHAPES.get(parts.kind, "work")
+        self.tag = _TAGS.get(kind, kind)
+        self.is_callback = kind in CALLBACK_KINDS
+        self.shape = "wait" if kind in _WAITS else "group" if kind in _GROUPS else "work"
         # An undo is keyed under its step, but runs after everything else.
         self.around = [] if UNDO in self.key else ancestors(self.key)[::-1]
         branches = [each.name for each in map(parse_key, self.around) if each.kind == "branch"]
         self.branch = ".".join(branches)
         self.depth = min(len(self.around) - len(branches), _DEEPEST)
-        self.failures: list[dict[str, Any]] = self.step.failures if self.step else []
+        self.failures: list[dict[str, Any]] = self.step.failures
         self.told_failures = self.failures[:1] + self.failures[1:][-_LAST_FAILURES_TOLD:]
         seen = set()
         for failure in self.told_failures:
@@ -69,11 +65,10 @@ class Row:
 
     @property
     def status(self) -> str:
-        if self.step is None or self.callback:
-            return "running"
-        if self.step.status == "waiting" and self.step.max_attempts and self.step.wake_at:
+        step = self.step
+        if step.status == StepStatus.WAITING and self.is_callback and step.wake_at:
             return "retrying"
-        return self.step.status
+        return "cancelled" if step.status == StepStatus.ERRORED and step.cancelled else step.status
 
     @property
     def status_label(self) -> object:
@@ -81,25 +76,22 @@ class Row:
 
     @property
     def attempts(self) -> int:
-        return self.callback.attempt if self.callback else self.step.attempts if self.step else 0
+        """A row counts only those that have ended."""
+        return self.step.attempts + (self.step.status == StepStatus.RUNNING)
 
     def stretches(self, now: float) -> Iterator[tuple[str, float, float]]:
         """What to draw, back to front: a style, a start and an end. The first spans the rest."""
-        if step := self.step:
-            end = now if step.status == "waiting" else _seconds(step.updated_at)
-            if self.failures and step.status == "errored":
-                end = _seconds(self.failures[-1]["finished_at"])
-            tried = self.failures and step.max_attempts
-            style = "backoff" if tried else f"{self.shape} {self.status}"
-            yield style, _seconds(step.created_at), end
-            for failure in self.failures:
-                began, ended = _seconds(failure["started_at"]), _seconds(failure["finished_at"])
-                yield "work errored", began, ended
-            if tried and step.status == "completed":
-                # Only the end of a successful attempt is stored.
-                yield "work completed", end, end
-        if self.callback:
-            yield "work running", _seconds(self.callback.started_at), now
+        step, style = self.step, f"{self.shape} {self.status}"
+        end = now if step.status in OPEN_STEP else _seconds(step.ended_at or step.updated_at)
+        if self.failures and step.status == StepStatus.ERRORED:
+            end = _seconds(self.failures[-1]["finished_at"])
+        has_retried = self.failures and self.is_callback
+        yield "backoff" if has_retried else style, _seconds(step.created_at), end
+        for failure in self.failures:
+            yield "work errored", _seconds(failure["started_at"]), _seconds(failure["finished_at"])
+        if has_retried and step.status in (StepStatus.RUNNING, StepStatus.COMPLETED):
+            # Rows that version 0.1 wrote do not say when their last attempt began.
+            yield style, _seconds(step.started_at) if step.started_at else end, end
 
 
 class Timeline:
@@ -131,17 +123,6 @@ class Timeline:
             if axis.times[0] <= (sent := _seconds(event.created_at)) <= axis.times[-1]
             or event.consumed_by in keys
         ]
-
-
-def add_running(rows: list[Row], callbacks: Sequence[Callback], unrecorded: set[str]) -> None:
-    """Mark the rows whose callbacks are running, and add those that have no record yet."""
-    by_key = {row.key: row for row in rows}
-    for callback in callbacks:
-        row = by_key.get(callback.key)
-        if callback.key in unrecorded:
-            rows.append(Row(callback.key, callback=callback))
-        elif row and row.step and row.step.status == "waiting":
-            row.callback = callback if callback.attempt > row.step.attempts else None
 
 
 def _as_tree(rows: list[Row]) -> list[Row]:

@@ -1,4 +1,4 @@
-"""The workflows that clients can see. Those that deliver hooks are internal."""
+"""The workflows that clients can see."""
 
 from __future__ import annotations
 
@@ -10,15 +10,9 @@ from ..errors import WorkflowNotFound
 from ..registry import Definition, registry
 
 
-def offered() -> list[Definition]:
-    """The highest version of each, by name."""
-    highest = [registry.get(name) for name in sorted(registry.versions)]
-    return [definition for definition in highest if not definition.hook]
-
-
 def find(name: str) -> Definition:
     definition = registry.find(name)
-    if definition is None or definition.hook:
+    if definition is None or definition.is_internal:
         raise WorkflowNotFound(f"There is no workflow named {name!r}.")
     return definition
 

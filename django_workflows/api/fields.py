@@ -13,7 +13,7 @@ from rest_framework.fields import SkipField, empty
 from ..errors import InvalidInput, UnreadableValue
 from ..models import Status
 from ..models.lifecycle import clean_status
-from ..values.codec import to_plain
+from ..serialization.codec import to_plain
 from ..values.instants import as_aware
 from ..values.names import check_label
 

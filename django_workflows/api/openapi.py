@@ -13,33 +13,32 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
 from ..models import Status
-from . import catalogue, fields, requests, responses
+from ..models.operations import APPLIES_TO
+from ..registry import registry
+from . import catalogue, fields, serializers
 from .components import as_components
-from .shapes import Shape
 from .streaming import NDJSON
 
 
-class _Operation(NamedTuple):
+class _Route(NamedTuple):
     response: Any
     body: Any = None
-    query: type[Shape] | None = None
+    query: type[serializers.Serializer] | None = None
 
 
-_OPERATIONS = {
-    "workflows": _Operation(responses.Catalogue),
-    "list": _Operation(responses.InstancePage, query=requests.ListQuery),
-    "retrieve": _Operation(responses.InstanceWithMeta),
-    "history": _Operation(responses.HistoryPage, query=requests.HistoryQuery),
-    "emissions": _Operation(responses.Emission, query=requests.EmissionsQuery),
-    "create": _Operation(responses.Instance, requests.Create),
-    "batch": _Operation(responses.NewInstances, requests.Batch),
-    "events": _Operation(responses.Accepted, requests.SendEvent),
-    "signal": _Operation(responses.Accepted, OpenApiTypes.ANY),
-    **dict.fromkeys(
-        ["pause", "resume", "terminate", "cancel", "restart"], _Operation(responses.Ok)
-    ),
-    "retry_failed_step": _Operation(responses.Retried, requests.RetryFailedStep),
-    "restart_or_create": _Operation(responses.RestartedOrCreated, requests.RestartOrCreate),
+_ROUTES = {
+    "workflows": _Route(serializers.Catalogue),
+    "list": _Route(serializers.InstancePage, query=serializers.ListQuery),
+    "retrieve": _Route(serializers.InstanceWithMeta),
+    "history": _Route(serializers.HistoryPage, query=serializers.HistoryQuery),
+    "emissions": _Route(serializers.Emission, query=serializers.EmissionsQuery),
+    "create": _Route(serializers.Instance, serializers.Create),
+    "batch": _Route(serializers.NewInstances, serializers.Batch),
+    "events": _Route(serializers.Accepted, serializers.SendEvent),
+    "signal": _Route(serializers.Accepted, OpenApiTypes.ANY),
+    **dict.fromkeys(APPLIES_TO, _Route(serializers.Ok)),
+    "retry_failed_step": _Route(serializers.Retried, serializers.RetryFailedStep),
+    "restart_or_create": _Route(serializers.RestartedOrCreated, serializers.RestartOrCreate),
 }
 _REFUSALS = {
     400: "The request is invalid.",
@@ -69,9 +68,9 @@ class WorkflowSchema(AutoSchema):
         return action
 
     @property
-    def _operation(self) -> _Operation:
+    def _route(self) -> _Route:
         # A subclass may have actions of its own.
-        return _OPERATIONS.get(self._action, _Operation(OpenApiTypes.ANY))
+        return _ROUTES.get(self._action, _Route(OpenApiTypes.ANY))
 
     def is_excluded(self) -> bool:
         # The instance named "batch" is read like any other.
@@ -87,23 +86,23 @@ class WorkflowSchema(AutoSchema):
     def get_override_parameters(self) -> list[Any]:
         parameters: list[Any] = []
         if "{workflow_name}" in self.path:
-            names = [definition.name for definition in catalogue.offered()]
+            names = list(registry.public())
             parameters.append(OpenApiParameter("workflow_name", str, "path", enum=names or None))
         if "{instance_id}" in self.path:
             parameters.append(OpenApiParameter("instance_id", str, "path"))
-        if query := self._operation.query:
+        if query := self._route.query:
             parameters.append(query)
         return parameters + (_SIGNAL_PARAMETERS if self._action == "signal" else [])
 
     def get_request_serializer(self) -> Any:
-        return self._operation.body
+        return self._route.body
 
     def get_response_serializers(self) -> Any:
         media_type = NDJSON if self._action == "emissions" else "application/json"
         refusals = _REFUSALS | (_WRITE_REFUSALS if self.method == "POST" else {})
         return {
-            (200, media_type): OpenApiResponse(self._operation.response, "Done."),
-            **{status: OpenApiResponse(responses.Error, why) for status, why in refusals.items()},
+            (200, media_type): OpenApiResponse(self._route.response, "Done."),
+            **{status: OpenApiResponse(serializers.Error, why) for status, why in refusals.items()},
         }
 
     def get_serializer_name(self, serializer: Any, direction: Any) -> str:
@@ -135,7 +134,7 @@ class _ParamsField(OpenApiSerializerFieldExtension):  # type: ignore[no-untyped-
         is_3_0 = spectacular_settings.OAS_VERSION.startswith("3.0")
         choices: list[dict[str, Any]] = []
         has_untyped = False
-        for definition in catalogue.offered():
+        for definition in registry.public().values():
             if (schema := catalogue.params_schema(definition)) is None:
                 has_untyped = True
                 continue

@@ -21,7 +21,7 @@ from ..errors import InstanceNotFound
 from ..models import WorkflowInstance
 from ..values.names import clean_instance_id
 from . import catalogue, errors
-from .bodies import AlwaysJSON, JSONParser, measure_body
+from .parsers import AlwaysJSON, JSONParser, measure_body
 from .permissions import WorkflowPermissions
 
 

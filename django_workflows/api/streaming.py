@@ -16,9 +16,9 @@ from django.http import StreamingHttpResponse
 from rest_framework.renderers import JSONRenderer
 
 from ..models import WorkflowEmission, WorkflowInstance
-from ..models.status import UNFINISHED
 from ..models.tables import database_alias
-from .responses import Emission
+from ..status import UNFINISHED
+from .serializers import Emission
 
 NDJSON = "application/x-ndjson"
 STREAM_SECONDS = 25.0

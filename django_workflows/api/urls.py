@@ -6,20 +6,17 @@ from typing import Any
 
 from django.urls import URLPattern, re_path
 
+from ..models.operations import APPLIES_TO
 from .views import InstanceViewSet
 
 _INSTANCES = r"(?P<workflow_name>[^/]+)/instances"
 _INSTANCE = rf"{_INSTANCES}/(?P<instance_id>[^/]+)"
-_COMMANDS = (
+_ACTIONS = [
     "events",
-    "pause",
-    "resume",
-    "terminate",
-    "cancel",
-    "restart",
-    "retry-failed-step",
-    "restart-or-create",
-)
+    *(operation for operation in APPLIES_TO if hasattr(InstanceViewSet, operation)),
+    "restart_or_create",
+]
+_POSTS = {action.replace("_", "-"): action for action in _ACTIONS}
 
 
 def build(viewset: type[InstanceViewSet]) -> list[URLPattern]:
@@ -38,7 +35,7 @@ def build(viewset: type[InstanceViewSet]) -> list[URLPattern]:
         route("signal", rf"{_INSTANCE}/signal/(?P<type>[\s\S]+?)", post="signal"),
         route("history", f"{_INSTANCE}/history", get="history"),
         route("emissions", f"{_INSTANCE}/current-step/emissions", get="emissions"),
-        *[route(name, f"{_INSTANCE}/{name}", post=name.replace("-", "_")) for name in _COMMANDS],
+        *[route(name, f"{_INSTANCE}/{name}", post=action) for name, action in _POSTS.items()],
     ]
 
 

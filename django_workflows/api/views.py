@@ -14,9 +14,11 @@ from ..definitions.workflow import RestartOrCreateResult
 from ..errors import ValidationFailed
 from ..models import WorkflowInstance
 from ..models.tables import caller_session
+from ..monitoring.snapshot import Snapshot, failed_numbers, steps_of
+from ..registry import registry
 from ..values.names import clean_instance_id
-from . import catalogue, reading, requests, responses
-from .bodies import is_asgi, read_body
+from . import catalogue, queries, serializers
+from .parsers import is_asgi, read_body
 from .permissions import WorkflowPermissions
 from .scope import ScopedViewSet
 from .streaming import stream_emissions
@@ -29,34 +31,32 @@ class InstanceViewSet(ScopedViewSet):
 
     def workflows(self, request: Request, **kwargs: Any) -> Response:
         """List the workflows."""
-        return Response({"workflows": [catalogue.describe(each) for each in catalogue.offered()]})
+        described = [catalogue.describe(each) for each in registry.public().values()]
+        return Response({"workflows": described})
 
     def list(self, request: Request, **kwargs: Any) -> Response:
         """List a workflow's instances, newest first."""
         name = self.get_workflow().name
-        query = requests.ListQuery.read(request.query_params)
-        page = reading.instance_page(
+        query = serializers.ListQuery.read(request.query_params)
+        page = queries.instance_page(
             self._scope(), name, query.get("status"), query.get("cursor"), query["pageSize"]
         )
-        return Response(responses.InstancePage.show(page))
+        return Response(serializers.InstancePage.show(page))
 
     def retrieve(self, request: Request, **kwargs: Any) -> Response:
         """Read an instance, and the step that it is at."""
         instance = self.get_object()
-        shown = responses.InstanceWithMeta.show(instance)
-        if step := reading.current_step(instance):
-            shown["meta"]["currentStep"] = responses.CurrentStep.show(step)
-        return Response(shown)
+        return Response(serializers.show_in_full(instance, Snapshot([instance])))
 
     def history(self, request: Request, **kwargs: Any) -> Response:
         """Read an instance's steps, events and emissions, oldest first."""
-        query = requests.HistoryQuery.read(request.query_params)
-        page = reading.history_page(self.get_object(), query.get("cursor"))
-        return Response(responses.HistoryPage.show(page))
+        query = serializers.HistoryQuery.read(request.query_params)
+        page = queries.history_page(self.get_object(), query.get("cursor"))
+        return Response(serializers.HistoryPage.show(page))
 
     def emissions(self, request: Request, **kwargs: Any) -> StreamingHttpResponse:
         """Stream emissions, one a line, until the instance ends or 25 seconds have passed."""
-        query = requests.EmissionsQuery.read(request.query_params)
+        query = serializers.EmissionsQuery.read(request.query_params)
         return stream_emissions(
             self.get_object().pk,
             after=query["after"],
@@ -67,7 +67,7 @@ class InstanceViewSet(ScopedViewSet):
     def create(self, request: Request, **kwargs: Any) -> Response:
         """Start an instance, or give the one that already has this id."""
         workflow = self.get_workflow()
-        body = requests.Create.read(read_body(request))
+        body = serializers.Create.read(read_body(request))
         id = uuid4().hex if body.get("id") is None else body["id"]
         if self._is_unrestricted():
             return Response(self._show(workflow.start(body["params"], id=id)))
@@ -78,7 +78,7 @@ class InstanceViewSet(ScopedViewSet):
     def batch(self, request: Request, **kwargs: Any) -> Response:
         """Start up to 100 instances, or none if one is invalid. Gives only the new ones."""
         workflow = self.get_workflow()
-        entries = requests.Batch.read(read_body(request))["instances"]
+        entries = serializers.Batch.read(read_body(request))["instances"]
         with caller_session().atomic():
             try:
                 created = workflow.start_batch(entries)
@@ -131,21 +131,21 @@ class InstanceViewSet(ScopedViewSet):
     def retry_failed_step(self, request: Request, **kwargs: Any) -> Response:
         """Give the steps behind an errored instance's error one more attempt."""
         instance = self.get_object()
-        body = requests.RetryFailedStep.read(read_body(request))
-        failed = reading.failed_steps(instance)
+        body = serializers.RetryFailedStep.read(read_body(request))
+        failed = steps_of(instance).filter(number__in=failed_numbers(instance))
         # One transaction, so that no runner moves on before the step has been read.
         with caller_session().atomic():
             instance.retry_failed_step(timedelta(milliseconds=body["delayMs"]))
-            step = failed.first()
+            step = failed.defer("result_json", "failures_json").last()
         shown: dict[str, Any] = {"accepted": True, "instance": self._show(instance)}
         if step is not None:
-            shown["retry"] = responses.Retry.show({"step": step, "scheduledAt": instance.due_at})
+            shown["retry"] = serializers.Retry.show({"step": step, "scheduledAt": instance.due_at})
         return Response(shown)
 
     def restart_or_create(self, request: Request, **kwargs: Any) -> Response:
         """Start the instance, or restart it if it exists and meets the precondition."""
         workflow = self.get_workflow()
-        body = requests.RestartOrCreate.read(read_body(request))
+        body = serializers.RestartOrCreate.read(read_body(request))
         id, params = kwargs["instance_id"], body["create"]["params"]
         condition = body["restart"]["precondition"]
         with caller_session().atomic():
@@ -179,7 +179,7 @@ class InstanceViewSet(ScopedViewSet):
         workflow = self.get_workflow()
         if not self._is_unrestricted():
             self.get_object()
-        event = requests.SendEvent.read(data)
+        event = serializers.SendEvent.read(data)
         workflow.send_event(
             self.kwargs["instance_id"],
             event["type"],
@@ -192,5 +192,5 @@ class InstanceViewSet(ScopedViewSet):
     def _show(self, instance: WorkflowInstance) -> dict[str, Any]:
         has_outcome = instance.output_json is not None or instance.error_json is not None
         if has_outcome and self._may_read(instance):
-            return responses.Instance.show(instance)
-        return responses.Receipt.show(instance)
+            return serializers.Instance.show(instance)
+        return serializers.Receipt.show(instance)

@@ -14,7 +14,7 @@ from django.db import connections
 from pydantic import ValidationError
 
 from ..conf import Settings, read_settings
-from ..db.dialect import DIALECTS
+from ..db.backends import BACKENDS
 from ..models.tables import database_alias
 from ..values.durations import format_duration
 
@@ -53,7 +53,7 @@ def _explain(issue: Any) -> Error:
 @register(TAG)
 def check_database(**kwargs: Any) -> list[CheckMessage]:
     connection: Any = connections[database_alias()]
-    if connection.vendor not in DIALECTS:
+    if connection.vendor not in BACKENDS:
         return [
             Error(
                 f"Workflows cannot be stored in {connection.display_name}.",

@@ -1,1 +1,1 @@
-"""All that differs between PostgreSQL and SQLite."""
+"""Running statements, on any of the databases in `backends`."""

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from django.db import models
 
-from ..values.instants import as_aware, as_django_gives
+from ..values.instants import as_aware
+from .backends import backend_of
 
 if TYPE_CHECKING:
     _DateTimeField = models.DateTimeField[Any, Any]
@@ -22,12 +23,7 @@ class InstantField(_DateTimeField):
         value = value if prepared else self.get_prep_value(value)
         if not isinstance(value, datetime):
             return value
-        moment = as_aware(value).astimezone(UTC)
-        if connection.vendor == "sqlite":
-            return moment.replace(tzinfo=None).isoformat(" ", "microseconds")
-        return moment
+        return backend_of(connection).store_instant(as_aware(value).astimezone(UTC))
 
     def from_db_value(self, value: datetime | None, expression: Any, connection: Any) -> Any:
-        if value is None or connection.vendor != "sqlite":
-            return value
-        return as_django_gives(value.replace(tzinfo=UTC))
+        return None if value is None else backend_of(connection).load_instant(value)

@@ -9,9 +9,10 @@ from typing import Any
 
 from django.db import Error
 
+from ..internals.django import on_commit_callbacks
 from . import clock
+from .backends import backend_of
 
-CHANNEL = "django_workflows"
 QUIET_SECONDS = 0.004
 """NOTIFY takes a server-wide lock, so a process sends no other for this long after one."""
 
@@ -20,11 +21,13 @@ _sent_at = 0.0
 
 def wake_runners(connection: Any) -> None:
     """Notify once the caller's transaction has committed."""
-    if connection.vendor != "postgresql" or clock.simulation is not None:
+    if not backend_of(connection).has_notifications or clock.simulation is not None:
         return
     if not connection.in_atomic_block:
         _notify(connection)
-    elif not any(getattr(hook, "func", None) is _notify for _, hook, _ in connection.run_on_commit):
+    elif not any(
+        getattr(each, "func", None) is _notify for each in on_commit_callbacks(connection)
+    ):
         connection.on_commit(partial(_notify, connection))
 
 
@@ -34,5 +37,5 @@ def _notify(connection: Any) -> None:
         return
     _sent_at = monotonic()
     # The caller's work has landed, so it must not look as if it had failed.
-    with suppress(Error), connection.cursor() as cursor:
-        cursor.execute(f"NOTIFY {CHANNEL}")
+    with suppress(Error):
+        backend_of(connection).notify(connection)

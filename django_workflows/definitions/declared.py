@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ..engine.scope import active_scope
-from ..engine.transitions import Machine
+from ..engine.steps.declared import DeclaredRun
 from ..errors import InvalidInput, ValidationFailed, WorkflowUsageError
-from ..values.schema import Schema
+from ..serialization.schema import Schema
 from .declared_steps import DeclaredStep, check_signature
 from .decorator import define, origin_of_caller
 from .workflow import Workflow
@@ -29,16 +28,16 @@ class Declaration:
     def repeated_ids(self) -> list[str]:
         return [id for id, count in Counter(step.id for step in self.steps).items() if count > 1]
 
-    def __call__(self, event: object, step: object) -> Any:
+    def __call__(self, event: object, step: Any) -> Any:
         if self.repeated_ids:
             raise WorkflowUsageError(
                 f"Several steps have the id {self.repeated_ids[0]!r}. Give each its own."
             )
-        machine = Machine(active_scope(), self.state)
-        machine.begin(self.initial_state)
+        run = DeclaredRun(step, self.state)
+        run.begin(self.initial_state)
         for each in self.steps:
-            each.run(machine)
-        return machine.context.state
+            each.run(run)
+        return run.context.state
 
 
 def declare_workflow(

@@ -11,9 +11,11 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
 
-from ..engine import waits
-from ..engine.transitions import Machine, WorkflowContext
-from ..engine.work import Work
+from ..engine.phase import Undo
+from ..engine.steps import sleep
+from ..engine.steps.callback import Callback, timeout_seconds
+from ..engine.steps.declared import DeclaredRun, SignalWait, WorkflowContext
+from ..engine.tenants import capture_context
 from ..errors import InvalidInput, WorkflowUsageError
 from ..values.durations import Duration, format_duration, parse_duration
 from ..values.names import check_label, check_step_name
@@ -37,7 +39,7 @@ class DeclaredStep(ABC):
         return f"{self.kind}:{check_step_name(self.id)}"
 
     @abstractmethod
-    def run(self, machine: Machine) -> None: ...
+    def run(self, run: DeclaredRun) -> None: ...
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -73,6 +75,8 @@ class Action(DeclaredStep):
         check_step_name(self.id)
         check_retries(self.retries)
         self._check_span("timeout")
+        if not callable(self.timeout):
+            timeout_seconds(self.timeout, self.id)
         self._check_function("on_result", "c", "result")
         if callable(self.args):
             self._check_function("args", "c")
@@ -89,18 +93,23 @@ class Action(DeclaredStep):
     def functions(self) -> list[str | Function]:
         return [self.action] if self.undo is None else [self.action, self.undo]
 
-    def run(self, machine: Machine) -> None:
+    def run(self, run: DeclaredRun) -> None:
         # An undo has to be noted on every passage.
-        if self.undo is None and machine.skip_if_completed(self.key):
+        if self.undo is None and run.skip_if_completed(self.key):
             return
-        retries = self.retries or machine.claim.definition.retries
-        work = Work(self.id, self._plain(self.action), (), self.atomic, retries)
+        step = Callback(run.driver, run.scope, self.key, self.id, self._plain(self.action), ())
+        step.retries = self.retries or run.claim.definition.retries
+        if self.atomic:
+            step.make_atomic()
         if self.undo is not None:
-            work.undo = self._plain(self.undo)
-        if not machine.has_settled(self.key):
-            work.args = self._as_arguments(_evaluate(self.args, machine))
-            work.timeout = _seconds(self.timeout, machine)
-        machine.act(self.key, work, self.on_result)
+            undo = Undo(
+                self.id, self._plain(self.undo), self.atomic, step.retries, capture_context()
+            )
+            run.passage.phase.undos[self.key] = undo
+        if not step.is_recorded:
+            step.args = self._as_arguments(_evaluate(self.args, run))
+            step.timeout = timeout_seconds(_evaluate(self.timeout, run), self.id)
+        run.act(step, self.on_result)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -140,12 +149,12 @@ class Sleep(DeclaredStep):
         else:
             parse_duration(self.delay)
 
-    def run(self, machine: Machine) -> None:
-        def deadline(now: float) -> float:
-            return now + parse_duration(_evaluate(self.delay, machine)).total_seconds()
-
-        if not machine.skip_if_completed(self.key):
-            machine.run(self.key, waits.sleep, deadline)
+    def run(self, run: DeclaredRun) -> None:
+        if not run.skip_if_completed(self.key):
+            step = sleep.SleepStep(run.driver, run.scope, self.key)
+            if step.needs_deadline:
+                step.seconds = sleep.wait_seconds(_evaluate(self.delay, run))
+            run.driver.call(step)
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "sleep", "delay": _describe_span(self.delay)}
@@ -176,22 +185,25 @@ class WaitForSignal(DeclaredStep):
                 f"that gives the new state, not {self.on_timeout!r}."
             )
 
-    def run(self, machine: Machine) -> None:
-        if machine.skip_if_completed(self.key):
+    def run(self, run: DeclaredRun) -> None:
+        if run.skip_if_completed(self.key):
             return
 
         def on_signal(payload: Any) -> None:
             if self.on_signal is not None:
-                state = self.on_signal(machine.context, payload)
-                machine.publish(state, f"on_signal of {self.id!r}")
+                state = self.on_signal(run.context, payload)
+                run.publish(state, f"on_signal of {self.id!r}")
 
         def on_timeout() -> None:
             if callable(self.on_timeout):
-                machine.publish(self.on_timeout(machine.context), f"on_timeout of {self.id!r}")
+                run.publish(self.on_timeout(run.context), f"on_timeout of {self.id!r}")
 
-        request = waits.EventRequest(self.signal, None, _seconds(self.timeout, machine), None)
-        fails = self.on_timeout == "fail"
-        machine.await_signal(self.key, request, on_signal, None if fails else on_timeout)
+        step = SignalWait(run.driver, run.scope, self.key)
+        step.type, step.on_signal = self.signal, on_signal
+        step.on_timeout = None if self.on_timeout == "fail" else on_timeout
+        if step.needs_deadline and (timeout := _evaluate(self.timeout, run)) is not None:
+            step.timeout = sleep.wait_seconds(timeout)
+        run.driver.call(step)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -214,13 +226,8 @@ def check_signature(function: Any, what: str, *parameters: str) -> None:
         ) from None
 
 
-def _evaluate(option: Any, machine: Machine) -> Any:
-    return option(machine.context) if callable(option) else option
-
-
-def _seconds(timeout: Timeout, machine: Machine) -> float | None:
-    duration = _evaluate(timeout, machine)
-    return None if duration is None else parse_duration(duration).total_seconds()
+def _evaluate(option: Any, run: DeclaredRun) -> Any:
+    return option(run.context) if callable(option) else option
 
 
 def _describe_span(span: Timeout) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar, get_args, get_origin, get_type_hints,
 
 from asgiref.sync import iscoroutinefunction
 
-from ..engine.steps import AsyncSteps, Steps
+from ..engine.steps.api import AsyncSteps, Steps
 from ..engine.trigger import Trigger
 from ..errors import (
     InvalidEventPayload,
@@ -21,11 +21,11 @@ from ..errors import (
     WorkflowUsageError,
 )
 from ..registry import DEFAULT_QUEUE, Definition, check_priority, registry
+from ..serialization.schema import Schema
 from ..values.durations import Duration, parse_duration
 from ..values.limits import Limit, Rate, check_rule
 from ..values.names import check_label, check_workflow_name
 from ..values.retries import Retries, check_retries
-from ..values.schema import Schema
 from .workflow import Workflow
 
 P = TypeVar("P")
@@ -110,6 +110,7 @@ def define(
         version=version,
         function=function,
         is_async=iscoroutinefunction(function),
+        wraps_async=iscoroutinefunction(inspect.unwrap(function, stop=iscoroutinefunction)),
         origin=origin,
         params=Schema(params, InvalidParams, f"params for {name!r}"),
         output=Schema(output, WorkflowOutputValidationError, f"output of {name!r}"),

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
 
-from ..engine.steps import Steps
+from ..engine.steps.api import Steps
 from ..engine.trigger import Trigger
 from ..registry import HookKind, registry
 from ..values.retries import Retries

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NotRequired, TypedDict,
 
 from django.utils.functional import SimpleLazyObject
 
+from ..async_methods import async_method
 from ..errors import (
     InstanceNotFound,
     InvalidInput,
@@ -20,7 +21,6 @@ from ..errors import (
 from ..registry import Definition, Draft, registry
 from ..values.durations import Duration
 from ..values.names import clean_instance_id
-from ..values.twins import async_twin
 
 if TYPE_CHECKING:
     from ..models import WorkflowInstance, lifecycle
@@ -145,11 +145,11 @@ class Workflow(Generic[P, R_co]):
         )
         return RestartOrCreateResult(*outcome)
 
-    astart = async_twin(start)
-    astart_batch = async_twin(start_batch)
-    aget = async_twin(get)
-    asend_event = async_twin(send_event)
-    arestart_or_create = async_twin(restart_or_create)
+    astart = async_method(start)
+    astart_batch = async_method(start_batch)
+    aget = async_method(get)
+    asend_event = async_method(send_event)
+    arestart_or_create = async_method(restart_or_create)
 
 
 def get_workflow(name: str, version: int | None = None) -> Workflow[Any, Any]:

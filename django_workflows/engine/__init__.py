@@ -1,11 +1,13 @@
-"""Replay: what each step call does. No SQL and no Django models.
+"""Replay: running a workflow function against its history. No SQL and no Django models.
 
-A *passage* is one run of a workflow function from its top. Each step call gets a key from its
-`Scope`. If the history holds a settled `Record` under that key, the call gives the stored outcome.
-If not, the step runs, and its record is committed before the workflow sees the outcome. A step that
-must wait *parks*; when nothing can go on, the passage suspends and the instance is only a row.
+docs/explanation/architecture.md explains the words and the protocols. From the outside in:
 
-The steps' logic is written once, as coroutines, against a `Driver`. `tasks.TaskDriver` awaits them
-on an event loop. `threads.ThreadDriver` blocks instead, so there they finish in one `send(None)`.
-Everything outside the process is reached through a `Host`: the runner, or the test harness.
+| Module | Its job |
+|---|---|
+| `lifecycle` | One passage from start to end: the body, any undoing, and how the instance is left |
+| `drivers/` | Running workflow code: as greenlets, or as tasks on a loop of their own |
+| `steps/` | What each kind of step does |
+| `scheduler` | The order in which things happen, and when to suspend |
+| `passage` | What those share: the `history`, the `phase`, and the `origins` of errors |
+| `protocols` | What the engine needs from the runner or the test harness |
 """

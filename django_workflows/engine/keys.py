@@ -28,3 +28,18 @@ def ancestors(key: str) -> list[str]:
     while key := key.rpartition(NEST)[0]:
         found.append(key)
     return found
+
+
+def is_in_callback(key: str) -> bool:
+    return NEST in key and any(parse_key(each).kind == "do" for each in ancestors(key))
+
+
+def repeated(label: str, repeats: int) -> str:
+    """The key of a step whose label, such as `do:ship`, has been used so often before."""
+    return f"{label}#{repeats}" if repeats else label
+
+
+def split_repeat(key: str) -> tuple[str, int]:
+    """The reverse of `repeated`."""
+    label, mark, repeats = key.rpartition("#")
+    return (label, int(repeats)) if mark and repeats.isdecimal() else (key, 0)

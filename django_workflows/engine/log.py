@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from ..values.failures import describe_error
+from ..serialization.exceptions import describe_error
 from .records import Claim
 from .tracebacks import hide_engine_frames
 

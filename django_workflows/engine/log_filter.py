@@ -37,4 +37,4 @@ class WorkflowLogFilter(logging.Filter):
 
 def _has_steps_ahead(passage: Passage) -> bool:
     # Replay never comes by the steps inside a finished callback.
-    return any(NEST not in key and UNDO not in key for key in tuple(passage.unreached))
+    return any(NEST not in key and UNDO not in key for key in tuple(passage.history.unreached))

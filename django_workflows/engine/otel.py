@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry import metrics, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from .records import COMPLETED, Row
-from .scope import Attempt, current_scope
-
-if TYPE_CHECKING:
-    from .passage import Passage
+from ..status import Status
+from .changes import Ending, Finish, Suspend
+from .passage import Passage
+from .records import COMPLETED
+from .scope import Attempt
 
 _W3C = TraceContextTextMapPropagator()
 
@@ -55,14 +55,12 @@ class Telemetry:
     @contextmanager
     def starting(self, name: str) -> Iterator[str | None]:
         """Gives the `traceparent` to store."""
-        scope = current_scope.get()
-        parent = _within(scope.passage) if scope else None
-        with self._span(f"start {name}", parent, SpanKind.PRODUCER, {"workflow.name": name}):
+        with self._span(f"start {name}", None, SpanKind.PRODUCER, {"workflow.name": name}):
             carrier: dict[str, str] = {}
             _W3C.inject(carrier)
             yield carrier.get("traceparent")
 
-    async def passage(self, passage: Passage, run: Callable[[Passage], Awaitable[Row]]) -> Row:
+    async def passage(self, passage: Passage, run: Awaitable[Ending | None]) -> Ending | None:
         claim, name = passage.claim, passage.claim.definition.name
         labels = {"workflow.name": name, "workflow.queue": claim.definition.queue}
         if claim.due_at is not None:
@@ -70,18 +68,18 @@ class Telemetry:
         parent = _W3C.extract({"traceparent": claim.traceparent or ""})
         facts = labels | {"workflow.instance_id": claim.instance_id}
         with self._span(f"run {name}", parent, SpanKind.CONSUMER, facts) as span:
-            passage.span = span
-            update = await run(passage)
-            status = update.get("status")
-            span.set_attribute("workflow.status", status or "active")
-            if status == "errored":
-                labels["error.type"] = update["error_name"]
-                span.set_status(StatusCode.ERROR, update["error_name"])
-            if status not in (None, "waiting"):
-                self._ended.add(1, labels | {"workflow.status": update["status"]})
-            return update
+            ending = await run
+            status = Status.WAITING if isinstance(ending, Suspend) else Status.ACTIVE
+            if isinstance(ending, Finish):
+                status = Status(ending.status)
+                if status == Status.ERRORED:
+                    labels["error.type"] = ending.error_name or ""
+                    span.set_status(StatusCode.ERROR, ending.error_name)
+                self._ended.add(1, labels | {"workflow.status": status.value})
+            span.set_attribute("workflow.status", status.value)
+            return ending
 
-    async def attempt(self, attempt: Attempt, run: Callable[[Attempt], Awaitable[Any]]) -> Any:
+    async def attempt(self, name: str, attempt: Attempt, run: Awaitable[None]) -> None:
         claim, record = attempt.passage.claim, attempt.record
         # No step name among a metric's labels: users build names from ids.
         labels = {"workflow.name": claim.definition.name}
@@ -91,9 +89,8 @@ class Telemetry:
             "workflow.step.attempt": attempt.number,
         }
         began, earlier_failures = monotonic(), record.failures_json
-        parent = _within(attempt.passage)
-        with self._span(attempt.work.name, parent, SpanKind.INTERNAL, labels | facts) as span:
-            value = await run(attempt)
+        with self._span(name, None, SpanKind.INTERNAL, labels | facts) as span:
+            await run
             if record.status == COMPLETED:
                 labels["workflow.step.outcome"] = "completed"
             elif record.failures_json and record.failures_json != earlier_failures:
@@ -101,22 +98,14 @@ class Telemetry:
                 labels |= {"workflow.step.outcome": "failed", "error.type": failure["name"]}
                 _note_failure(span, failure)
             else:
-                return value
+                return
         self._attempts.add(1, labels)
         self._duration.record(1000 * (monotonic() - began), labels)
-        return value
 
     def _span(
         self, name: str, parent: Context | None, kind: SpanKind, attributes: dict[str, Any]
     ) -> AbstractContextManager[Span]:
         return self._tracer.start_as_current_span(name, parent, kind, attributes)
-
-
-def _within(passage: Passage) -> Context | None:
-    """The parent for a span. A branch on a thread of its own has no current one."""
-    if passage.span is None or trace.get_current_span().get_span_context().is_valid:
-        return None
-    return trace.set_span_in_context(passage.span)
 
 
 def _note_failure(span: Span, failure: dict[str, Any]) -> None:

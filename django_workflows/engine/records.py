@@ -1,34 +1,43 @@
-"""What the engine and its host hand to each other. Times are seconds since the epoch."""
+"""What the store hands to the engine. Times are seconds since the epoch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ..errors import Cancelled
 from ..registry import Definition
-from ..values.failures import encode_error
+from ..serialization.exceptions import encode_error
+from ..status import Status, StepStatus
 
-WAITING = "waiting"
-COMPLETED = "completed"
-ERRORED = "errored"
-ABANDONED = "abandoned"
+# As plain text, which is quicker to compare and to serialize than a member of an enum.
+RUNNING = StepStatus.RUNNING.value
+WAITING = StepStatus.WAITING.value
+COMPLETED = StepStatus.COMPLETED.value
+ERRORED = StepStatus.ERRORED.value
+ABANDONED = StepStatus.ABANDONED.value
 
 CANCELLED = encode_error(Cancelled("The instance was cancelled."))
-"""The error of each step at which `Cancelled` is raised."""
+"""The stored error of a cancelled instance, and of each step at which `Cancelled` was raised."""
 
-Row: TypeAlias = dict[str, Any]
+_TRUSTED_SECONDS = 0.25
+
 Channel: TypeAlias = tuple[str, str | None] | int
 """What a wait listens to: an event type and key, or the children of the step with this number."""
 
 
 class Record:
-    """One step in the history. Fields left at these defaults are not sent to the database."""
+    """A step's row. Fields left at these defaults are not sent to the database."""
 
     sequence: int | None = None
-    """Its place among the run's outcomes; None until it has settled."""
+    """Its outcome's place in the order in which workflow code sees outcomes."""
+    task: str | None = ""
+    """The asyncio task that called it: empty for the main one, None in a row of format 1."""
+    occurrence: int | None = None
+    """How often that task had used its name before, where the key's suffix does not say."""
+    cancelled = False
     result_json: str | None = None
     error_json: str | None = None
     failures_json: str | None = None
@@ -37,22 +46,27 @@ class Record:
     wake_at: float | None = None
     event_type: str | None = None
     event_key: str | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    updated_at = 0.0
 
     def __init__(
-        self, number: int, key: str, created_at: float, status: str = WAITING, attempts: int = 0
+        self, number: int, key: str, kind: str, created_at: float, status: str = WAITING
     ) -> None:
         self.number = number
         self.key = key
+        self.kind = kind
         self.created_at = created_at
         self.status = status
-        self.attempts = attempts
+        self.attempts = 0
 
     @property
-    def cancelled(self) -> bool:
-        return self.error_json == CANCELLED
+    def has_outcome(self) -> bool:
+        """Whether replay gives its stored result or error, and does not run it."""
+        return self.sequence is not None
 
 
-class Arrival(NamedTuple):
+class Event(NamedTuple):
     """The oldest unconsumed event on a channel, or the end of a step's last child."""
 
     id: int
@@ -60,10 +74,10 @@ class Arrival(NamedTuple):
     payload_json: str = "null"
 
 
-class Sighting(NamedTuple):
+class CachedRead(NamedTuple):
     """What a channel held when it was last read, and the claim's `wakes` at that time."""
 
-    arrival: Arrival | None
+    event: Event | None
     read_at: float
     wakes: int
 
@@ -98,10 +112,12 @@ class Claim:
     history: dict[str, Record] = field(default_factory=dict)
     state_json: str | None = None
     """Loaded only for a workflow that resumes from its state."""
-    sightings: dict[Channel, Sighting] = field(default_factory=dict)
+    reads: dict[Channel, CachedRead] = field(default_factory=dict)
     confirmed_at: float = field(default_factory=monotonic)
     halted: bool = False
     """No further step may start: paused, lost, broken, or the runner is stopping."""
+    replay_wanted: bool = False
+    """The test harness wants a new passage, as soon as that would interrupt no callback."""
     releasing: bool = False
     """The passage is over, and the commit that lets go of the instance is on its way."""
     lost: bool = False
@@ -110,11 +126,17 @@ class Claim:
     """An error that ends the passage, and that workflow code must not catch."""
     rejected: Exception | None = None
     """Why the database would not take one of its records."""
-    listeners: set[Callable[[], object]] = field(default_factory=set)
+    on_change: Callable[[], object] | None = None
+    """Wakes the passage. Any thread may call it."""
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the row was last seen too long ago to start a callback on its word."""
+        return monotonic() - self.confirmed_at > _TRUSTED_SECONDS
 
     def hear(self, status: str, cancel_requested: bool) -> None:
         """Take in what the instance's row says now."""
-        if status == "paused":
+        if status == Status.PAUSED:
             self.halt()
         if cancel_requested and not self.cancel_requested:
             self.cancel_requested = True
@@ -140,19 +162,5 @@ class Claim:
         self.fail(error)
 
     def poke(self) -> None:
-        for listener in tuple(self.listeners):
-            listener()
-
-
-@dataclass(slots=True, eq=False)
-class Change:
-    """What one commit writes for one instance: all of it, or nothing if the claim is lost."""
-
-    claim: Claim
-    steps: Sequence[Row] = ()
-    update: Row | None = None
-    """Columns of the instance."""
-    consumed: Row | None = None
-    emission: Row | None = None
-    done: Callable[[], object] | None = None
-    """Called, on any thread, once the commit has landed or failed for good."""
+        if (on_change := self.on_change) is not None:
+            on_change()

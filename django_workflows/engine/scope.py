@@ -2,46 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import Executor
 from contextvars import ContextVar
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ..errors import WorkflowUsageError
 from ..values.names import check_step_name
-from .keys import NEST
-from .spinning import MAX_CATCHES, break_out
-
-if TYPE_CHECKING:
-    from asyncio import Task
-    from concurrent.futures import Executor
-
-    from .agenda import Wait
-    from .passage import Passage
-    from .records import Record
-    from .work import Work
+from .changes import Change
+from .keys import NEST, repeated
+from .passage import Passage
+from .records import RUNNING, Record
 
 current_scope: ContextVar[Scope | None] = ContextVar("workflow_scope", default=None)
 
 
-class Scope:
-    """One entry into some code. Entering it again makes a new scope, which gives the same keys."""
+class OpenCall(Protocol):
+    def interrupt(self) -> None:
+        """End the call without an outcome, and unwind the code that waits for it."""
 
-    counts: dict[str, int] | None = None
-    """How often each name has been used; None until the first step call."""
-    closed = False
-    """Its outcome no longer matters, so it replays what is recorded and starts nothing."""
-    unwinding = 0
-    """How often it has been told to stop. Whatever it then returns or raises is ignored."""
+    def abandon(self) -> None:
+        """The task that awaited the call was cancelled."""
+
+    def mark_cancelled(self) -> None:
+        """Have the next passage raise `Cancelled` here."""
+
+    def is_open_ended(self) -> bool:
+        """Whether only an event from outside could ever end the call."""
+
+    def is_stalled(self) -> bool:
+        """Whether no outcome of it is on its way to code that waits."""
+
+
+class Scope:
+    """Code whose steps share a key prefix, and that is unwound as a whole."""
+
+    _is_finished = False
     sealed = False
     """It runs inside a transaction, so it can hold no steps."""
-    parked: tuple[Wait, ...] = ()
-    """The waits that made plain code unwind."""
-    wants_thread = False
-    """Plain code unwound to be entered again on a thread of its own."""
-    waited = False
-    """A wait has ended in it, or in a scope inside it."""
-    task: Task[Any] | None = None
+    on_worker = False
+    """It is a callback on another thread than its passage's."""
+    cancel: Callable[[], object] | None = None
+    """Cancels its task, if it is async code."""
     value: Any = None
     error: BaseException | None = None
 
@@ -49,58 +51,70 @@ class Scope:
         self.passage = passage
         self.parent = parent
         self.prefix = prefix
-
-    def chain(self) -> Iterator[Scope]:
-        scope: Scope | None = self
-        while scope is not None:
-            yield scope
-            scope = scope.parent
+        self.counts: dict[str, int] = {}
+        """How often each label has been used."""
+        self.calls: dict[OpenCall, None] = {}
+        self.unawaited: dict[Any, Any] = {}
+        """In async code, the steps that are called and not yet awaited, with their coroutines."""
+        self.closed = False
+        """It has ended or must unwind, so no step can be called in it."""
+        self.interrupted = False
+        """It has been told to unwind. Whatever it then returns or raises is ignored."""
 
     @property
     def attempt(self) -> Attempt | None:
         """The nearest callback around this code."""
-        return next((scope for scope in self.chain() if isinstance(scope, Attempt)), None)
+        return None if self.parent is None else self.parent.attempt
 
     def is_closed(self) -> bool:
-        if self.closed or self.unwinding:
-            return True
-        return self.parent is not None and self.parent.is_closed()
+        return self.closed or (self.parent is not None and self.parent.is_closed())
 
-    def next_key(self, kind: str, name: str) -> str:
-        if self.unwinding:
-            raise self.unwind()
-        label = f"{kind}:{check_step_name(name)}"
+    def is_lost(self) -> bool:
+        """Whether it is closed, or in a branch that is known to lose and so only replays."""
+        return self.closed or (self.parent is not None and self.parent.is_lost())
+
+    def label(self, kind: str, name: str) -> str:
+        """A step's key, but for the suffix that tells repeats apart."""
+        label = f"{self.prefix}{kind}:{check_step_name(name)}"
         if self.sealed:
             raise WorkflowUsageError(
                 f"The step {name!r} was called inside the transaction of {self.prefix[:-1]!r}, "
                 "which can hold no steps. Call it afterwards, or nest it in step.do()."
             )
-        if self.counts is None:
-            self.counts = {}
-            self.before_first_step()
+        return label
+
+    def next_key(self, kind: str, name: str) -> str:
+        label = self.label(kind, name)
         repeats = self.counts.get(label, 0)
         self.counts[label] = repeats + 1
-        return f"{self.prefix}{label}#{repeats}" if repeats else self.prefix + label
+        return repeated(label, repeats) if repeats else label
 
-    def before_first_step(self) -> None:
-        pass
+    def close(self) -> None:
+        self.closed = True
+        self.interrupt_calls()
 
-    def note_waited(self) -> None:
-        for scope in self.chain():
-            scope.waited = True
+    def finish(self) -> None:
+        """Its code has ended. What that left open is cut off, but its own outcome stands."""
+        self._is_finished = True
+        self.close()
 
-    def unwind(self) -> BaseException:
-        """The exception that stops this code."""
-        self.unwinding += 1
-        if self.unwinding > MAX_CATCHES:
-            self.passage.claim.fail(
-                WorkflowUsageError(
-                    "The workflow keeps catching its own suspension and calling more steps. "
-                    "Catch Exception rather than BaseException, and avoid a bare `except:`."
-                )
-            )
-            break_out(self.passage.driver.interruption, self.unwinding)
-        return self.passage.driver.interruption()
+    def interrupt(self) -> None:
+        self.interrupted |= not self._is_finished
+
+    def interrupt_calls(self) -> None:
+        for call in tuple(self.calls):
+            self.interrupt()
+            call.interrupt()
+
+    def mark_cancelled(self) -> None:
+        for call in self.calls:
+            call.mark_cancelled()
+
+    def is_open_ended(self) -> bool:
+        return bool(self.calls) and all(call.is_open_ended() for call in self.calls)
+
+    def is_stalled(self) -> bool:
+        return all(call.is_stalled() for call in self.calls)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         token = current_scope.set(self)
@@ -111,12 +125,13 @@ class Scope:
 
 
 class NotStarted(Exception):
-    """The passage was stopped while a callback waited for a thread."""
+    """While a callback waited for its thread, the reason to run it went away."""
 
 
 class Attempt(Scope):
     """One run of a step's callback."""
 
+    parent: Scope
     writes: tuple[Callable[[], object], ...] | list[Callable[[], object]] = ()
     error_writes: tuple[Callable[[], object], ...] | list[Callable[[], object]] = ()
     state_json: str | None = None
@@ -124,36 +139,45 @@ class Attempt(Scope):
     emitted = 0
     on_loop = False
     executor: Executor | None = None
-    parked_tasks = 0
-    parent: Scope
+    holds_steps = False
+    abandoned = False
+    """The code that called the step no longer waits for it."""
+    needs_row = False
+    """The callback is running, and no row says so yet."""
 
-    def __init__(self, parent: Scope, record: Record, work: Work) -> None:
-        self.passage = parent.passage
-        self.parent = parent
-        self.prefix = record.key + NEST
+    def __init__(self, parent: Scope, record: Record) -> None:
+        Scope.__init__(self, parent.passage, parent, record.key + NEST)
         self.record = record
-        self.work = work
         self.number = record.attempts + 1
         self.started_at = self.passage.host.now()
 
-    def before_first_step(self) -> None:
-        if not self.is_closed():
-            self.passage.save(self.record)
+    @property
+    def attempt(self) -> Attempt:
+        return self
 
-    def confirm(self) -> None:
-        """On the thread that will run the callback, which may have been long in coming."""
-        passage = self.passage
-        if passage.must_check_in():
-            passage.host.commit(partial(passage.send, None, None))
-        if passage.stopped or self.parent.is_closed():
+    def begin(self) -> None:
+        """Call this where the callback is about to run, which may be long after it was queued."""
+        if self.abandoned or self.passage.phase.stopped:
             raise NotStarted
+        record = self.record
+        record.status = RUNNING
+        record.started_at = self.started_at = self.passage.host.now()
+        if record.ended_at is not None or record.wake_at is not None:
+            record.ended_at = record.wake_at = None
+        # Under REPEATABLE READ, a row written beside its transaction would fail that transaction.
+        self.needs_row = not self.sealed
 
+    def record_start(self) -> None:
+        """From any thread: store that the callback is running. Nobody waits for the commit."""
+        history = self.passage.history
+        with history.lock:
+            if self.needs_row and not self.holds_steps:
+                history.note_open(self.record)
+                self.passage.host.send(Change(self.passage.claim, (history.row(self.record),)))
+            self.needs_row = False
 
-def active_scope() -> Scope:
-    scope = current_scope.get()
-    if scope is None:
-        raise WorkflowUsageError(
-            "A step was called outside its workflow, or on a thread that the workflow started "
-            "itself. Use step.all() or step.map() to run steps at once."
-        )
-    return scope
+    def end(self) -> None:
+        """The callback is over, so its start must not be stored after its outcome."""
+        if self.needs_row:
+            with self.passage.history.lock:
+                self.needs_row = False

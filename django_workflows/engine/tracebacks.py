@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import TracebackType
 
 from ..errors import WorkflowError
-from .blame import errors_behind
+from .origins import errors_behind
 
 _PACKAGE = __name__.partition(".")[0]
 _CARRIERS = {"asgiref", "asyncio", "concurrent", "contextlib"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from ..values.codec import decode
+from ..serialization.codec import decode
 from ..values.instants import to_datetime
 from .records import Claim
 

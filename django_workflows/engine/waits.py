@@ -1,27 +1,24 @@
-"""Sleeps and event waits."""
+"""Open waits, and which of them fires next."""
 
 from __future__ import annotations
 
-import json
-import logging
+import heapq
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from datetime import datetime
+from itertools import count
+from math import inf
+from typing import Any, NamedTuple
 
-from ..errors import UnreadableValue, WaitForEventTimeoutError
-from ..values.codec import decode
-from ..values.failures import encode_error
-from ..values.instants import as_django_gives
-from .agenda import Wait
-from .failing import note_failure
-from .keys import NEST
-from .log import log, summary
-from .records import COMPLETED, ERRORED, Arrival, Change, Record
-from .scope import Scope
-from .usage import refuse_awaitable
+from .passage import Passage
+from .records import CachedRead, Channel, Event
+
+_NEVER_WOKEN = CachedRead(None, -inf, 0)
+_ROUNDING = 5e-7
+"""The database keeps whole microseconds, and its clock may stand at a rounded deadline."""
 
 
+# Stored values name this class by its module.
 @dataclass(frozen=True)
 class ReceivedEvent:
     type: str
@@ -30,149 +27,115 @@ class ReceivedEvent:
     """When it was sent."""
 
 
-@dataclass(slots=True)
-class EventRequest:
-    type: str
-    key: str | None
-    timeout: float | None
-    on_consume: Callable[[ReceivedEvent], object] | None
+@dataclass(slots=True, eq=False)
+class Wait:
+    """For a deadline, for an event on a channel, or for the first of the two."""
+
+    deadline: float | None
+    channel: Channel | None = None
+    is_timer: bool = False
+    resume: Callable[[Any], object] | None = None
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether only an event from outside could ever end it."""
+        return self.deadline is None and not isinstance(self.channel, int)
 
 
-async def sleep(scope: Scope, key: str, deadline: Callable[[float], float]) -> None:
-    """`deadline(now)` is asked only when the step is first reached."""
-    record = await scope.passage.open(scope, key)
-    if record.sequence is None:
-        if record.wake_at is None:
-            record.wake_at = deadline(scope.passage.host.now())
-        await sit_out(_Sleep(scope, record))
-    scope.note_waited()
-    await scope.passage.outcome(scope, record)
+class Due(NamedTuple):
+    at: float
+    rank: float
+    """At one instant, events come in the order sent, and before deadlines."""
+    order: int
+    wait: Wait
+    event: Event | None
 
 
-async def wait_for_event(scope: Scope, key: str, request: EventRequest) -> ReceivedEvent:
-    return _received(await await_event(scope, key, request, EventWait))
+class Fetch(NamedTuple):
+    """Nothing can fire until these channels have been read, no earlier than `after`."""
+
+    channels: list[Channel]
+    after: float
 
 
-async def await_event(
-    scope: Scope,
-    key: str,
-    request: EventRequest,
-    wait: Callable[[Scope, Record, EventRequest], EventWait],
-) -> Any:
-    """Gives the step's stored result."""
-    passage = scope.passage
-    record = await passage.open(scope, key)
-    if record.sequence is None:
-        passage.refuse_transaction(key)
-        if (record.event_type, record.event_key) != (request.type, request.key):
-            record.event_type, record.event_key = request.type, request.key
-            passage.save(record)
-        if record.timeout_ms is None and request.timeout is not None:
-            record.timeout_ms = round(request.timeout * 1000)
-            record.wake_at = passage.host.now() + request.timeout
-            passage.save(record)
-        await sit_out(wait(scope, record, request))
-    scope.note_waited()
-    return await passage.outcome(scope, record)
+class WaitQueue:
+    """Whatever came first fires first, however late the runner is."""
 
+    def __init__(self, passage: Passage) -> None:
+        self._claim = passage.claim
+        self._consumed = passage.history.consumed
+        self.wakes_seen = passage.claim.wakes
+        self.open: dict[Wait, None] = {}
+        self._due: list[Due] = []
+        self._order = count()
+        self._channels: dict[Channel, dict[Wait, None]] = {}
+        self._unread: dict[Channel, None] = {}
+        self._read_after = -inf
+        self._empty_since = inf
+        """The oldest read that found its channel empty."""
 
-async def sit_out(wait: Wait) -> None:
-    """Return once the wait's record has settled."""
-    scope, record = wait.scope, wait.record
-    passage = scope.passage
-    passage.refuse_transaction(record.key)
-    if record.cancelled and not isinstance(wait.channel, int):
-        await passage.publish_cancelled(scope, record)
-        return
-    if record.number not in passage.waiting:
-        passage.save(record)
-    passage.urgent = passage.urgent or record.number in passage.unsaved
-    while record.sequence is None:
-        await passage.driver.park(scope, wait)
-    if passage.claim.lost or passage.claim.fault:
-        await passage.driver.park(scope)
+    def add(self, wait: Wait) -> None:
+        self.open[wait] = None
+        if wait.deadline is not None:
+            heapq.heappush(self._due, Due(wait.deadline, inf, next(self._order), wait, None))
+        if wait.channel is not None:
+            self._channels.setdefault(wait.channel, {})[wait] = None
+            self._unread[wait.channel] = None
 
+    def remove(self, wait: Wait) -> None:
+        del self.open[wait]
+        if wait.channel is not None:
+            del self._channels[wait.channel][wait]
+            if not self._channels[wait.channel]:
+                del self._channels[wait.channel]
 
-class _Sleep(Wait):
-    async def fire(self, arrival: Arrival | None, turn: int | None) -> None:
-        self.record.sequence = turn
-        self.scope.passage.settle(self.record, COMPLETED, "null")
-        await self.scope.passage.commit(self.record)
+    def first(self) -> Due | None:
+        """The earliest deadline or known event, whether or not its time has come."""
+        while self._due:
+            due = self._due[0]
+            is_taken = due.event is not None and due.event.id in self._consumed
+            if due.wait in self.open and not is_taken:
+                return due
+            heapq.heappop(self._due)
+            if due.event is not None and due.wait.channel is not None:
+                self._unread[due.wait.channel] = None
+        return None
 
+    def next_due(self, now: float) -> Due | Fetch | None:
+        if self.wakes_seen != self._claim.wakes:
+            self.wakes_seen = self._claim.wakes
+            self._unread.update(dict.fromkeys(self._channels))
+        while True:
+            first = self.first()
+            if self._unread:
+                channels = [channel for channel in self._unread if channel in self._channels]
+                if unknown := [channel for channel in channels if not self._is_known(channel)]:
+                    return Fetch(unknown, self._read_after)
+                self._unread, self._read_after = {}, -inf
+                for channel in channels:
+                    self._offer_event(channel)
+            elif first is None or (first.event is None and first.at > now + _ROUNDING):
+                return None
+            elif not self._channels or self._empty_since >= first.at:
+                return first
+            else:
+                # An earlier event may have come on a channel that was read before this one's time.
+                self._unread = dict.fromkeys(self._channels)
+                self._read_after, self._empty_since = first.at, inf
 
-class EventWait(Wait):
-    def __init__(self, scope: Scope, record: Record, request: EventRequest) -> None:
-        super().__init__(scope, record)
-        self.request = request
-        self.channel = (request.type, request.key)
-
-    async def fire(self, arrival: Arrival | None, turn: int | None) -> None:
-        passage, record = self.scope.passage, self.record
-        if arrival is None:
-            error = WaitForEventTimeoutError(
-                f"No {self.request.type!r} event arrived in time for the step {record.key!r}."
-            )
-            record.sequence = turn
-            passage.settle(record, ERRORED, error=encode_error(error))
-            await passage.commit(record)
+    def _offer_event(self, channel: Channel) -> None:
+        """To the first wait on its channel whose deadline it has met."""
+        event, read_at, _ = self._claim.reads.get(channel, _NEVER_WOKEN)
+        if event is None:
+            self._empty_since = min(self._empty_since, read_at)
             return
-        with passage.lock:
-            # A wait on another thread may have been quicker.
-            if arrival.id in passage.consumed:
+        for wait in self._channels[channel]:
+            if wait.deadline is None or event.at <= wait.deadline:
+                heapq.heappush(self._due, Due(event.at, event.id, next(self._order), wait, event))
                 return
-            passage.consumed.add(arrival.id)
-        record.sequence = turn
-        if self.request.on_consume is None:
-            await passage.commit(record, self._consume(arrival))
-        else:
-            await self._consume_with_writes(arrival, self.request.on_consume)
 
-    def _consume(self, arrival: Arrival) -> Change:
-        passage, record = self.scope.passage, self.record
-        passage.settle(record, COMPLETED, self._result(arrival))
-        event = {"id": arrival.id, "instance_id": passage.claim.pk, "consumed_by": record.key}
-        return Change(passage.claim, consumed=event)
-
-    def _result(self, arrival: Arrival) -> str:
-        # Spliced, because a payload at the size limit must still fit.
-        sent_at = datetime.fromtimestamp(arrival.at, UTC).isoformat()
-        kind = json.dumps(self.request.type)
-        return f'{{"type":{kind},"payload":{arrival.payload_json},"timestamp":"{sent_at}"}}'
-
-    async def _consume_with_writes(
-        self, arrival: Arrival, on_consume: Callable[[ReceivedEvent], object]
-    ) -> None:
-        passage, record = self.scope.passage, self.record
-        started_at = passage.host.now()
-        inside = Scope(passage, self.scope, record.key + NEST)
-        inside.sealed = True
-
-        def write() -> Change:
-            result = inside.call(on_consume, _received(decode(self._result(arrival))))
-            refuse_awaitable(result, "on_consume runs in a transaction")
-            change = self._consume(arrival)
-            change.steps = (passage.row(record),)
-            return change
-
-        try:
-            if passage.urgent:
-                await passage.commit()
-            await passage.transact(write)
-        except UnreadableValue as error:
-            passage.unsettle(record)
-            passage.claim.fail(error)
-        except BaseException as error:
-            if passage.driver.is_interruption(error):
-                raise
-            passage.consumed.discard(arrival.id)
-            passage.settle(record, ERRORED, error=encode_error(error))
-            note_failure(passage, record, error, started_at)
-            message = "failed in on_consume: %r"
-            text = summary(record.error_json or "")
-            log(logging.ERROR, passage.claim, message, text, step=record.key, error=error)
-            await passage.commit(record)
-
-
-def _received(stored: dict[str, Any]) -> ReceivedEvent:
-    sent_at = as_django_gives(datetime.fromisoformat(stored["timestamp"]))
-    return ReceivedEvent(stored["type"], stored["payload"], sent_at)
+    def _is_known(self, channel: Channel) -> bool:
+        event, read_at, wakes = self._claim.reads.get(channel, _NEVER_WOKEN)
+        if event is not None:
+            return event.id not in self._consumed
+        return wakes >= self.wakes_seen and read_at >= self._read_after

@@ -1,18 +1,19 @@
 """The tables, and the state changes that callers ask for."""
 
-from .admission import RateMark, Turnstile
+from ..status import Status
+from .admission import AdmissionCounter, RateMark
 from .history import WorkflowEmission, WorkflowEvent, WorkflowStep
 from .instance import WorkflowInstance
-from .plumbing import ChildLink, Wake
+from .links import ChildLink
 from .runner import WorkflowRunner
 from .schedule import WorkflowSchedule
-from .status import Status
+from .wakes import Wake
 
 __all__ = [
+    "AdmissionCounter",
     "ChildLink",
     "RateMark",
     "Status",
-    "Turnstile",
     "Wake",
     "WorkflowEmission",
     "WorkflowEvent",

@@ -5,22 +5,22 @@ from __future__ import annotations
 from django.db import models
 
 from ..db.fields import InstantField
-from .tables import RATE_MARKS, TURNSTILES, PrimaryQuerySet
+from .tables import ADMISSION_COUNTERS, RATE_MARKS, PrimaryQuerySet
 
 
-class Turnstile(models.Model):
+class AdmissionCounter(models.Model):
     """Counts a workflow's admissions, so that none is made from an outdated view of its slots."""
 
     workflow_name = models.CharField(max_length=255)
-    turn = models.BigIntegerField()
+    count = models.BigIntegerField()
 
     objects = PrimaryQuerySet.as_manager()
 
     class Meta:
-        db_table = TURNSTILES
+        db_table = ADMISSION_COUNTERS
         default_permissions = ()
         constraints = [
-            models.UniqueConstraint(fields=["workflow_name"], name="workflows_turnstile_once")
+            models.UniqueConstraint(fields=["workflow_name"], name="workflows_admission_once")
         ]
 
     def __str__(self) -> str:
@@ -31,7 +31,7 @@ class RateMark(models.Model):
     """Instances that began together. They count against their rate even if they are deleted."""
 
     workflow_name = models.CharField(max_length=255)
-    admission = models.TextField(help_text="Theirs before they began, which holds the rate's key.")
+    rate_key = models.TextField()
     count = models.IntegerField()
     expires_at = InstantField()
 
@@ -42,7 +42,7 @@ class RateMark(models.Model):
         default_permissions = ()
         indexes = [
             models.Index(
-                fields=["workflow_name", "admission", "expires_at"], name="workflows_rate_window"
+                fields=["workflow_name", "rate_key", "expires_at"], name="workflows_rate_window"
             )
         ]
 

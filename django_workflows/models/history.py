@@ -11,10 +11,10 @@ from django.utils.translation import gettext_lazy as _
 
 from ..db.fields import InstantField
 from ..engine.keys import KeyParts, parse_key
-from ..values.codec import decode
-from ..values.failures import describe_error
+from ..serialization.codec import decode
+from ..serialization.exceptions import describe_error
+from ..status import StepStatus
 from ..values.instants import to_datetime
-from .status import StepStatus
 from .tables import EMISSIONS, EVENTS, STEPS, PrimaryQuerySet
 
 # ruff: noqa: DJ001 - NULL is "no value", which differs from every JSON text.
@@ -29,16 +29,27 @@ def stored_error(text: str | None) -> dict[str, str] | None:
 
 
 class WorkflowStep(models.Model):
-    """A step gets its row when it settles or has to wait, not when its callback starts."""
+    """A step gets its row when it ends or has to wait, or once its callback has run for 100 ms."""
 
     # No constraint: every write holds the instance's lock, and the check would cost each step.
     instance = models.ForeignKey(
         "WorkflowInstance", models.CASCADE, "steps", db_constraint=False, db_index=False
     )
+    run = models.IntegerField(help_text="The instance's run_generation.")
     number = models.IntegerField(help_text="The order in which steps were first reached.")
-    sequence = models.IntegerField(null=True, help_text="The order in which steps settled.")
+    sequence = models.IntegerField(
+        null=True, help_text="The order in which workflow code sees outcomes."
+    )
     key = models.TextField()
+    kind = models.TextField(help_text="A StepKind.")
+    task = models.TextField(
+        null=True, help_text="The asyncio task that called it, such as 2.0. NULL in format 1."
+    )
+    occurrence = models.IntegerField(
+        null=True, help_text="How often that task had used the step's name before, if at all."
+    )
     status = models.CharField(max_length=10, choices=StepStatus)
+    cancelled = models.BooleanField(db_default=False, help_text="Cancelled is raised at this step.")
     attempts = models.IntegerField()
     max_attempts = models.IntegerField(null=True)
     timeout_ms = models.BigIntegerField(null=True)
@@ -49,6 +60,8 @@ class WorkflowStep(models.Model):
     error_json = models.TextField(null=True)
     failures_json = models.TextField(null=True)
     created_at = InstantField()
+    started_at = InstantField(null=True, help_text="When its latest attempt began.")
+    ended_at = InstantField(null=True, help_text="When that attempt, or the wait, ended.")
     updated_at = InstantField()
 
     objects = PrimaryQuerySet.as_manager()
@@ -60,7 +73,9 @@ class WorkflowStep(models.Model):
         default_permissions = ()
         ordering = ["instance_id", "number"]
         constraints = [
-            models.UniqueConstraint(fields=["instance", "number"], name="workflows_step_number")
+            models.UniqueConstraint(
+                fields=["instance", "run", "number"], name="workflows_step_once"
+            )
         ]
 
     def __str__(self) -> str:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import Any
+
+from django.db.models import QuerySet
 
 from ..registry import Draft, HookKind, registry
 from .starting import insert_instances
 from .tables import caller_session
 
-if TYPE_CHECKING:
-    from .instance import WorkflowInstance
-    from .steering import InstanceQuerySet
 
-
-def announce(kind: HookKind, instances: InstanceQuerySet) -> None:
+def queue_hooks(kind: HookKind, instances: QuerySet[Any]) -> None:
     """Call this in the transaction that made the transition."""
     hooks: Collection[str] = registry.hooks[kind]
     if not hooks:
@@ -26,7 +24,7 @@ def announce(kind: HookKind, instances: InstanceQuerySet) -> None:
         insert_instances(caller_session(), definition, drafts)
 
 
-def _draft(instance: WorkflowInstance) -> Draft:
+def _draft(instance: Any) -> Draft:
     facts = {
         "workflow_name": instance.workflow_name,
         "instance_id": instance.instance_id,

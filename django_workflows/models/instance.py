@@ -6,22 +6,30 @@ import json
 from typing import Any
 
 from django.db import models
-from django.db.models import F, Q
+from django.db.models import F, Q, Value
 from django.utils.translation import gettext_lazy as _
 
+from ..async_methods import alters_data, async_method
 from ..db.fields import InstantField
 from ..errors import FailedStepNotRetryable, InstanceNotErrored, InstanceNotFound, InstanceTerminal
-from ..registry import HOLDS_SLOT
+from ..status import FINISHED, Admission, Status
 from ..values.durations import Duration
-from ..values.twins import alters_data, async_twin
 from . import results
 from .history import stored_error, stored_value
+from .operations import APPLIES_TO, Operations
 from .sending import send_event
-from .status import BEYOND_RECALL, FINISHED, Status
-from .steering import InstanceQuerySet
 from .tables import INSTANCES, database_alias
 
 # ruff: noqa: DJ001 - NULL is "no value", which differs from every JSON text.
+
+# Given a bare False, Django versions write different SQL, and SQLite matches an index by its text.
+_READY = Q(status=Status.ACTIVE.value, runner_id__isnull=True, quarantined=Value(False))
+
+
+class InstanceQuerySet(Operations["WorkflowInstance"]):
+    def ready(self) -> InstanceQuerySet:
+        """Those that any runner may claim now, as far as their limits allow."""
+        return self.filter(_READY)
 
 
 class WorkflowInstance(models.Model):
@@ -59,13 +67,17 @@ class WorkflowInstance(models.Model):
     cancel_requested = models.BooleanField(db_default=False)
 
     limit_key = models.TextField(null=True, help_text="NULL without a Limit or a Rate.")
-    admission = models.TextField(null=True, help_text="What it needs before it may be claimed.")
+    admission = models.TextField(null=True, choices=Admission)
+    rate_key = models.TextField(db_default="", help_text="Empty unless its Rate has a key.")
     traceparent = models.TextField(null=True, help_text="The span in which it was started.")
 
     runner_id = models.BigIntegerField(null=True)
     token = models.BigIntegerField(db_default=0, help_text="Goes up whenever the owner changes.")
-    wakes = models.BigIntegerField(db_default=0, help_text="Goes up whenever news arrives.")
+    wakes = models.BigIntegerField(db_default=0, help_text="Goes up with each wake-up.")
     crashes = models.IntegerField(db_default=0)
+    quarantined = models.BooleanField(
+        db_default=False, help_text="It was running at several crashes, so it is claimed apart."
+    )
 
     objects = InstanceQuerySet.as_manager()
 
@@ -77,29 +89,38 @@ class WorkflowInstance(models.Model):
         constraints = [
             models.UniqueConstraint(
                 fields=["instance_id", "workflow_name"], name="workflows_instance_once"
-            )
+            ),
+            models.CheckConstraint(
+                condition=Q(quarantined=False) | Q(crashes__gt=0, runner_id__isnull=True),
+                name="workflows_quarantine_has_cause",
+            ),
         ]
         indexes = [
             models.Index(
                 fields=["workflow_name", "version", "-priority", "due_at"],
-                condition=Q(status="active", runner_id__isnull=True),
+                condition=_READY,
                 name="workflows_ready",
             ),
             # Ordered by an expression, so that no plan can take workflows_ready in its place.
             models.Index(
-                *("workflow_name", "version", "limit_key", "admission"),
+                *("workflow_name", "version", "limit_key", "admission", "rate_key"),
                 *(0 - F("priority"), "due_at"),
-                condition=Q(status="active", runner_id__isnull=True, limit_key__isnull=False),
-                name="workflows_lanes",
+                condition=_READY & Q(limit_key__isnull=False),
+                name="workflows_partitions",
+            ),
+            models.Index(
+                fields=["workflow_name", "version", "-priority", "due_at"],
+                condition=Q(quarantined=Value(True)),
+                name="workflows_quarantined",
             ),
             models.Index(
                 fields=["workflow_name", "limit_key"],
-                condition=Q(admission=HOLDS_SLOT, completed_at__isnull=True),
+                condition=Q(admission=Admission.HOLDS_SLOT.value, completed_at__isnull=True),
                 name="workflows_holders",
             ),
             models.Index(
                 fields=["due_at"],
-                condition=Q(status="waiting", due_at__isnull=False),
+                condition=Q(status=Status.WAITING.value, due_at__isnull=False),
                 name="workflows_timers",
             ),
             models.Index(
@@ -186,21 +207,22 @@ class WorkflowInstance(models.Model):
     @alters_data
     def pause(self) -> None:
         """Let a running step finish, and start no other."""
-        self._steered("paused", self._row.pause())
+        self._apply("pause", "paused")
 
     @alters_data
     def resume(self) -> None:
-        self._steered("resumed", self._row.resume())
+        """Carry on after a pause."""
+        self._apply("resume", "resumed")
 
     @alters_data
     def cancel(self) -> None:
         """Raise `Cancelled` in the workflow, and undo its steps."""
-        self._steered("cancelled", self._row.cancel(), BEYOND_RECALL)
+        self._apply("cancel", "cancelled")
 
     @alters_data
     def terminate(self) -> None:
         """End the instance at once, undoing nothing."""
-        self._steered("terminated", self._row.terminate())
+        self._apply("terminate", "terminated")
 
     @alters_data
     def restart(self) -> None:
@@ -222,15 +244,17 @@ class WorkflowInstance(models.Model):
             "needs cannot go on. Restart it instead."
         )
 
-    def _steered(self, verb: str, changed: int, refused: tuple[str, ...] = FINISHED) -> None:
+    def _apply(self, operation: str, verb: str) -> None:
+        """An unfinished instance that the operation does not apply to is left as it is."""
+        changed = getattr(self._row, operation)()
         self.reload()
-        if not changed and self.status in refused:
+        if not changed and self.is_finished and not APPLIES_TO[operation].holds_for(self):
             raise InstanceTerminal(f"{self} is {self.status}, so it cannot be {verb}.")
 
-    asend_event = async_twin(send_event)
-    apause = async_twin(pause)
-    aresume = async_twin(resume)
-    acancel = async_twin(cancel)
-    aterminate = async_twin(terminate)
-    arestart = async_twin(restart)
-    aretry_failed_step = async_twin(retry_failed_step)
+    asend_event = async_method(send_event)
+    apause = async_method(pause)
+    aresume = async_method(resume)
+    acancel = async_method(cancel)
+    aterminate = async_method(terminate)
+    arestart = async_method(restart)
+    aretry_failed_step = async_method(retry_failed_step)

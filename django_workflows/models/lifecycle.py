@@ -10,11 +10,11 @@ from django.db.models import NOT_PROVIDED
 
 from ..errors import InvalidInput
 from ..registry import Definition, Draft
+from ..status import Status
 from ..values.instants import to_datetime
 from .instance import WorkflowInstance
 from .sending import send_event
 from .starting import insert_instances, status_of
-from .status import Status
 from .tables import caller_session
 
 __all__ = ["create", "find", "restart_or_create", "send_event"]
@@ -40,8 +40,8 @@ def create(definition: Definition, drafts: Sequence[Draft]) -> list[WorkflowInst
                 "updated_at": now,
                 "due_at": to_datetime(row.created_at + draft.delay) if draft.delay else now,
             }
-            if draft.lane is not None:
-                values |= draft.lane._asdict()
+            if draft.partition is not None:
+                values |= draft.partition._asdict()
             created.append(WorkflowInstance.from_db(session.alias, values, list(values.values())))
     return created
 

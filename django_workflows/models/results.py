@@ -6,20 +6,35 @@ import asyncio
 import time
 from collections.abc import Iterator
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from asgiref.sync import sync_to_async
+from django.db.models import QuerySet
 
 from ..db import clock
 from ..errors import InvalidDuration, WorkflowFailed, WorkflowUsageError
-from .status import UNFINISHED, Status
+from ..status import UNFINISHED, Status
 from .tables import caller_session
 
-if TYPE_CHECKING:
-    from .instance import WorkflowInstance
+
+class _Instance(Protocol):
+    """What is needed of `WorkflowInstance`, whose module imports this one."""
+
+    pk: Any
+    status: Any
+
+    @property
+    def is_finished(self) -> bool: ...
+    @property
+    def output(self) -> Any: ...
+    @property
+    def error(self) -> dict[str, str] | None: ...
+    @property
+    def _row(self) -> QuerySet[Any]: ...
+    def reload(self) -> None: ...
 
 
-def wait_for(instance: WorkflowInstance, timeout: float | None) -> Any:
+def wait_for(instance: _Instance, timeout: float | None) -> Any:
     for pause in _pauses(instance, timeout):
         time.sleep(pause)
         if _has_ended(instance, timeout):
@@ -27,7 +42,7 @@ def wait_for(instance: WorkflowInstance, timeout: float | None) -> Any:
     return _output(instance)
 
 
-async def await_for(instance: WorkflowInstance, timeout: float | None) -> Any:
+async def await_for(instance: _Instance, timeout: float | None) -> Any:
     for pause in _pauses(instance, timeout):
         await asyncio.sleep(pause)
         if await sync_to_async(_has_ended)(instance, timeout):
@@ -35,7 +50,7 @@ async def await_for(instance: WorkflowInstance, timeout: float | None) -> Any:
     return _output(instance)
 
 
-def _pauses(instance: WorkflowInstance, timeout: float | None) -> Iterator[float]:
+def _pauses(instance: _Instance, timeout: float | None) -> Iterator[float]:
     if timeout is not None and not isinstance(timeout, int | float):
         raise InvalidDuration(f"The timeout of result() is a number of seconds, not {timeout!r}.")
     started = time.monotonic()
@@ -46,10 +61,10 @@ def _pauses(instance: WorkflowInstance, timeout: float | None) -> Iterator[float
     raise TimeoutError(f"{instance} has not ended after {timeout} s.")
 
 
-def _has_ended(instance: WorkflowInstance, timeout: float | None) -> bool:
+def _has_ended(instance: _Instance, timeout: float | None) -> bool:
     if clock.simulation is not None:
         clock.simulation.run_until(instance.pk, timeout)
-    if not type(instance).objects.filter(pk=instance.pk, status__in=UNFINISHED).exists():
+    if not instance._row.filter(status__in=UNFINISHED).exists():
         instance.reload()
         return instance.is_finished
     if clock.simulation is not None:
@@ -63,7 +78,7 @@ def _has_ended(instance: WorkflowInstance, timeout: float | None) -> bool:
     return False
 
 
-def _output(instance: WorkflowInstance) -> Any:
+def _output(instance: _Instance) -> Any:
     if instance.status != Status.COMPLETE:
         raise WorkflowFailed.of(str(instance), instance.status, instance.error)
     return instance.output

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta
+from functools import partial
 
 from django.db import models
 from django.db.models import F
 from django.utils.translation import gettext_lazy as _
 
 from ..db.fields import InstantField
-from ..db.presence import is_present
 from .tables import RUNNERS, PrimaryQuerySet, caller_session
-
-QUARANTINE = 0
-"""In place of a runner's id: the instance was running at several deaths, so it runs apart."""
 
 
 class RunnerQuerySet(PrimaryQuerySet["WorkflowRunner"]):
     def alive(self, at: datetime | None = None) -> RunnerQuerySet:
         session = caller_session()
-        if session.is_sqlite:
-            ids = self.values_list("pk", flat=True)
-            return self.filter(pk__in=[pk for pk in ids if is_present(session.connection, pk)])
+        if session.backend.has_liveness_locks:
+            holds_lock = partial(session.backend.holds_liveness_lock, session.connection)
+            return self.filter(pk__in=list(filter(holds_lock, self.values_list("pk", flat=True))))
         return self.filter(heartbeat_at__gte=(at or session.now()) - F("timeout"))
 
 
@@ -29,6 +26,11 @@ class WorkflowRunner(models.Model):
     host = models.TextField()
     pid = models.IntegerField()
     application_name = models.TextField(help_text="How its connections' names begin.")
+    # No default in the database: a runner from before this column cannot insert its row, and so
+    # fails before it claims anything.
+    schema_version = models.IntegerField(
+        default=2, help_text="The migration that its code expects."
+    )
     concurrency = models.IntegerField()
     workflows = models.JSONField(help_text="The [name, version] pairs that it runs.")
     activity = models.JSONField(

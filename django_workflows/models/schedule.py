@@ -7,15 +7,14 @@ from django.db.models.functions import Left
 from django.db.models.lookups import Exact
 from django.utils.translation import gettext_lazy as _
 
+from ..async_methods import alters_data, async_method
 from ..db.fields import InstantField
 from ..errors import WorkflowNotFound
 from ..registry import registry
 from ..values.cron import Cron
 from ..values.instants import to_datetime
-from ..values.twins import alters_data, async_twin
-from .instance import WorkflowInstance
+from .instance import InstanceQuerySet, WorkflowInstance
 from .starting import insert_instances
-from .steering import InstanceQuerySet
 from .tables import SCHEDULES, PrimaryQuerySet, caller_session, database_alias
 
 
@@ -117,6 +116,6 @@ class WorkflowSchedule(models.Model):
             self.last_run_at = to_datetime(now)
             return WorkflowInstance.objects.get(pk=inserted[draft.instance_id].pk)
 
-    apause = async_twin(pause)
-    aresume = async_twin(resume)
-    arun_now = async_twin(run_now)
+    apause = async_method(pause)
+    aresume = async_method(resume)
+    arun_now = async_method(run_now)

@@ -10,10 +10,11 @@ from ..db.notify import wake_runners
 from ..db.session import Session
 from ..errors import InstanceNotFound, InstanceTerminal
 from ..registry import registry
-from ..values.codec import encode
+from ..serialization.codec import encode
+from ..status import BEYOND_RECALL
 from ..values.names import check_label
-from .status import BEYOND_RECALL
 from .tables import EVENTS, INSTANCES, WAKES, caller_session
+from .wakes import Wake
 
 _NAMED = f"FROM {INSTANCES} i WHERE instance_id = %(id)s AND workflow_name = %(name)s"
 
@@ -59,7 +60,7 @@ def _send(sql: Dialect) -> Statement:
         ) AS is_repeat {_NAMED}
     )"""
     is_open = f"FROM target WHERE status NOT IN {BEYOND_RECALL} AND NOT is_repeat"
-    wake = f"INSERT INTO {WAKES} (instance_pk, kind) SELECT id, 'news' {is_open}"
+    wake = f"INSERT INTO {WAKES} (instance_pk, kind) SELECT id, '{Wake.Kind.WAKE_UP}' {is_open}"
     event = f"""
         INSERT INTO {EVENTS} (instance_id, type, key, event_id, payload_json, created_at)
         SELECT id, %(type)s, %(key)s, %(event_id)s, %(payload)s, {sql.now} {is_open}

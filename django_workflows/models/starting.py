@@ -13,6 +13,7 @@ from ..db.notify import wake_runners
 from ..db.session import Session
 from ..engine.telemetry import telemetry
 from ..registry import Definition, Draft
+from ..status import Status
 from .tables import INSTANCES
 
 _ROWS_AT_ONCE = 500
@@ -27,6 +28,7 @@ _COLUMNS: Columns = {
     "delay": "float8",
     "limit_key": "text",
     "admission": "text",
+    "rate_key": "text",
 }
 
 
@@ -56,8 +58,8 @@ def insert_instances(
                 # A microsecond apart, so that they start in the order given.
                 "delay": None if draft.held else draft.delay + position / 1e6,
             }
-            if draft.lane is not None:
-                rows[draft.instance_id] |= draft.lane._asdict()
+            if draft.partition is not None:
+                rows[draft.instance_id] |= draft.partition._asdict()
 
     def insert(chunk: list[dict[str, Any]], traceparent: str | None) -> list[Any]:
         return session.write(
@@ -86,7 +88,7 @@ def insert_instances(
 
 
 def status_of(draft: Draft) -> str:
-    return "waiting" if draft.delay or draft.held else "active"
+    return Status.WAITING if draft.delay or draft.held else Status.ACTIVE
 
 
 def _chunks(rows: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
@@ -110,13 +112,13 @@ def _insert(sql: Dialect) -> Statement:
         INSERT INTO {INSTANCES} (
             workflow_name, version, instance_id, params_json, priority, status,
             created_at, updated_at, due_at, parent_id, awaited, scheduled_for,
-            limit_key, admission, traceparent
+            limit_key, admission, rate_key, traceparent
         )
         SELECT CAST(%(name)s AS text), %(version)s, r.instance_id, r.params_json, r.priority,
             r.status, {sql.now}, {sql.now},
             {sql.instant(f"{sql.seconds(sql.now)} + r.delay")},
             %(parent)s, %(awaited)s, {sql.instant("%(scheduled_for)s")},
-            r.limit_key, r.admission, CAST(%(traceparent)s AS text)
+            r.limit_key, r.admission, COALESCE(r.rate_key, ''), CAST(%(traceparent)s AS text)
         FROM {sql.rows("rows", _COLUMNS)}
         WHERE (
             SELECT 1 FROM {INSTANCES} WHERE instance_id = r.instance_id AND workflow_name = %(name)s

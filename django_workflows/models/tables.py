@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from django.apps import apps
 from django.db import connections, models, router
 
 from ..db.session import Session
+from ..internals.django import chosen_alias
 
 INSTANCES = "django_workflows_instance"
 STEPS = "django_workflows_step"
@@ -15,7 +16,7 @@ EVENTS = "django_workflows_event"
 EMISSIONS = "django_workflows_emission"
 WAKES = "django_workflows_wake"
 LINKS = "django_workflows_childlink"
-TURNSTILES = "django_workflows_turnstile"
+ADMISSION_COUNTERS = "django_workflows_admissioncounter"
 RATE_MARKS = "django_workflows_ratemark"
 RUNNERS = "django_workflows_runner"
 SCHEDULES = "django_workflows_schedule"
@@ -38,5 +39,4 @@ def caller_session() -> Session:
 class PrimaryQuerySet(models.QuerySet[M]):
     @property
     def db(self) -> str:
-        chosen: Any = self._db  # type: ignore[attr-defined]
-        return chosen or database_alias()
+        return chosen_alias(self) or database_alias()

@@ -12,9 +12,9 @@ _LONGEST_SLEEP = 3600
 
 class Alarm:
     def __init__(self) -> None:
-        self._bell, self._rope = socket.socketpair()
-        self._bell.setblocking(False)
-        self._rope.setblocking(False)
+        self._receiver, self._sender = socket.socketpair()
+        self._receiver.setblocking(False)
+        self._sender.setblocking(False)
         self._has_rung = False
 
     def ring(self) -> None:
@@ -22,17 +22,17 @@ class Alarm:
         if not self._has_rung:
             self._has_rung = True
             with suppress(OSError):
-                self._rope.send(b"!")
+                self._sender.send(b"!")
 
     def sleep(self, seconds: float, other: int | None = None) -> bool:
         """Gives whether the `other` socket has something to read. It may end early."""
-        watched = [self._bell.fileno()] if other is None else [self._bell.fileno(), other]
+        watched = [self._receiver.fileno()] if other is None else [self._receiver.fileno(), other]
         ready = wait(watched, min(max(seconds, 0), _LONGEST_SLEEP))
-        if self._bell.fileno() in ready:
-            self._bell.recv(4096)
+        if self._receiver.fileno() in ready:
+            self._receiver.recv(4096)
             self._has_rung = False
         return other in ready
 
     def close(self) -> None:
-        self._bell.close()
-        self._rope.close()
+        self._receiver.close()
+        self._sender.close()

@@ -6,7 +6,8 @@ import logging
 import sys
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from threading import Event, Thread
 
 from ..engine.log import logger
@@ -23,7 +24,9 @@ class _BatchingHandler(logging.Handler):
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         self._records: deque[logging.LogRecord] = deque()
         self._waiting = Event()
-        Thread(target=self._serve, name="workflows-log", daemon=True).start()
+        self._is_closed = False
+        self._thread = Thread(target=self._serve, name="workflows-log", daemon=True)
+        self._thread.start()
 
     def handle(self, record: logging.LogRecord) -> bool:
         self._records.append(record)
@@ -41,14 +44,26 @@ class _BatchingHandler(logging.Handler):
             sys.stderr.flush()
 
     def _serve(self) -> None:
-        while self._waiting.wait():
+        while not self._is_closed and self._waiting.wait():
             self._waiting.clear()
             self.flush()
             time.sleep(_PAUSE_SECONDS)
 
+    def close(self) -> None:
+        self._is_closed = True
+        self._waiting.set()
+        self._thread.join()
+        self.flush()
+        super().close()
 
-def set_up_logging(verbosity: int) -> None:
-    if not logger.hasHandlers():
-        logger.addHandler(_BatchingHandler())
-    if logger.level == logging.NOTSET or verbosity != 1:
-        logger.setLevel(_LEVELS.get(verbosity, logging.DEBUG))
+
+@contextmanager
+def console_logging(verbosity: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        if not logger.hasHandlers():
+            logger.addHandler(handler := stack.enter_context(closing(_BatchingHandler())))
+            stack.callback(logger.removeHandler, handler)
+        if logger.level == logging.NOTSET or verbosity != 1:
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(_LEVELS.get(verbosity, logging.DEBUG))
+        yield

@@ -9,21 +9,20 @@ from time import monotonic
 from ..conf import settings
 from ..db.notify import QUIET_SECONDS
 from ..db.private import PrivateSession
-from ..engine.records import Change, Claim
+from ..engine.changes import Change
+from ..engine.records import Claim
 from ..models import WorkflowInstance
-from ..models.runner import QUARANTINE
 from ..registry import Definition
 from ..store.children import report_ended_children
-from ..store.claiming import claim_suspect
-from ..store.limits import Gatekeeper
-from ..store.rescue import release
+from ..store.claiming import claim_quarantined, release
+from ..store.limits.claimer import Claimer
 from ..store.waking import wake
 from .alarm import Alarm
 from .host import RunnerHost
 from .passages import Passages
 
 _EAGER_SECONDS = 4 * QUIET_SECONDS
-"""After a notification, others may have been held back, so the runner keeps looking."""
+"""After a notification, others may have been held back, so the runner keeps polling."""
 _SHORTEST_POLL = 0.002
 _BUSY_POLL = 0.025
 _UNNOTIFIED_POLL = 0.1
@@ -46,55 +45,60 @@ class Dispatcher:
         self.alarm = Alarm()
         self.accepting = True
         self._definitions = definitions
-        kinds = {each.is_async for each in definitions}
-        self._kinds = {
-            kind: Gatekeeper([d for d in definitions if d.is_async == kind], margin=True)
-            for kind in kinds
-        }
-        self._maybe_ready = set(kinds)
+        self._undecided = [each for each in definitions if each.wraps_async and not each.is_async]
+        self._make_claimers()
         self._last_kind = False
         self._suspect: Claim | None = None
         self._report_at = 0.0
-        self._look_at = self._review_at = self._news_at = self._looked_at = 0.0
+        self._poll_at = self._review_at = self._woken_at = self._polled_at = 0.0
         self._notified = False
         self._ends = 0
 
-    def look_soon(self) -> None:
+    def _make_claimers(self) -> None:
+        """One for plain workflows and one for async ones, which have separate room."""
+        definitions = self._definitions
+        self._claimers = {
+            kind: Claimer([each for each in definitions if each.is_async == kind], margin=True)
+            for kind in {each.is_async for each in definitions}
+        }
+        self._maybe_ready = set(self._claimers)
+
+    def poll_soon(self) -> None:
         self._notified = True
         self.alarm.ring()
 
     def _hear_during_query(self) -> None:
         """Most often this query is the one that the notification set off."""
-        self._news_at = monotonic()
-        self._plan_look(self._news_at + _SHORTEST_POLL)
+        self._woken_at = monotonic()
+        self._plan_poll(self._woken_at + _SHORTEST_POLL)
 
-    def turn(self) -> None:
+    def run_once(self) -> None:
         """Do what is due, then sleep until something more may be."""
         ends, was_empty = self._ends, not self.host.claims
         quiet = False
-        if self._notified or monotonic() >= self._look_at:
-            quiet = not self._look()
+        if self._notified or monotonic() >= self._poll_at:
+            quiet = not self._poll()
         if monotonic() >= self._review_at:
             self._review()
         if self.accepting:
             self._claim()
         if self._on_idle and quiet and was_empty and ends == self._ends and not self.host.claims:
             self._review()
-            held_back = min(map(self._next_admission, self._kinds.values()), default=inf) < inf
+            held_back = min(map(self._next_admission, self._claimers.values()), default=inf) < inf
             if not (self.host.claims or held_back):
                 self._on_idle()
-        wake_at = min(self._look_at, self.passages.hand_back_queued() or inf)
+        wake_at = min(self._poll_at, self.passages.hand_back_queued() or inf)
         if self.host.claims:
-            wake_at = min(wake_at, self._review_at)
+            wake_at = min(wake_at, self._review_at, self.passages.record_starts())
         if self.alarm.sleep(wake_at - monotonic(), self.session.notifications):
             self._notified = True
 
-    def _look(self) -> bool:
+    def _poll(self) -> bool:
         """Wake the instances that are due. Gives whether there were any."""
         started = monotonic()
         if self._notified:
-            self._notified, self._news_at = False, started
-        self._look_at = inf
+            self._notified, self._woken_at = False, started
+        self._poll_at = inf
         woken = wake(self.session, self.runner_id)
         for claim in tuple(self.host.claims) if woken.wakes else ():
             if woken.wakes.get(claim.pk, 0) > claim.wakes:
@@ -103,59 +107,62 @@ class Dispatcher:
                 self._review_at = min(self._review_at, started + _SHORTEST_POLL * 10)
         if woken.children_ended:
             self._report_children(started)
-        self._maybe_ready.update(self._kinds)
+        self._maybe_ready.update(self._claimers)
         if woken.instances:
-            self._news_at = started
-        self._looked_at = started
-        self._plan_look(started + self._poll_seconds(started))
+            self._woken_at = started
+        self._polled_at = started
+        self._plan_poll(started + self._poll_seconds(started))
         if woken.next_deadline is not None:
-            self._plan_look(monotonic() + woken.next_deadline - self.host.now())
+            self._plan_poll(monotonic() + woken.next_deadline - self.host.now())
         return bool(woken.instances or woken.children_ended)
 
     def _report_children(self, now: float) -> None:
         """Behind a backlog, what this wakes could not start yet, so it is done in batches."""
         if not (self._maybe_ready and self.host.claims):
-            self._news_at = now
+            self._woken_at = now
         elif now < self._report_at:
-            self._plan_look(self._report_at)
+            self._plan_poll(self._report_at)
             return
         report_ended_children(self.session)
         self._report_at = now + _REPORT_SECONDS
-        self._plan_look(now + _BUSY_POLL)
+        self._plan_poll(now + _BUSY_POLL)
 
     def _poll_seconds(self, now: float) -> float:
-        """Short just after news, and longer the longer it has been quiet."""
+        """Short just after a wake-up, and longer the longer it has been quiet."""
         longest = settings().POLL_INTERVAL.total_seconds()
-        quiet = now - self._news_at
+        quiet = now - self._woken_at
         if self.session.notifications is None:
             return min(max(quiet / 4, _SHORTEST_POLL), _UNNOTIFIED_POLL, longest)
         return _SHORTEST_POLL if quiet < _EAGER_SECONDS else longest
 
-    def _plan_look(self, at: float) -> None:
-        self._look_at = min(self._look_at, at)
+    def _plan_poll(self, at: float) -> None:
+        self._poll_at = min(self._poll_at, at)
 
     def _claim(self) -> None:
+        if any(each.is_async for each in self._undecided):
+            self._undecided = [each for each in self._undecided if not each.is_async]
+            self._make_claimers()
         for is_async in (self._last_kind, not self._last_kind):
             if is_async in self._maybe_ready and (
-                room := self.passages.room(is_async, self._kinds[is_async].seconds_taken)
+                room := self.passages.room(is_async, self._claimers[is_async].seconds_taken)
             ):
                 self._maybe_ready.discard(is_async)
-                claims = self._kinds[is_async].claim(self.session, self.runner_id, room)
+                claims = self._claimers[is_async].claim(self.session, self.runner_id, room)
                 if len(claims) == room:
                     self._maybe_ready.add(is_async)
                 if claims:
                     self._last_kind = is_async
                     self._start(claims)
-                self._plan_look(self._next_admission(self._kinds[is_async]))
+                self._plan_poll(self._next_admission(self._claimers[is_async]))
 
-    def _next_admission(self, keeper: Gatekeeper) -> float:
-        """When instances that limits hold back may get their turn."""
+    def _next_admission(self, claimer: Claimer) -> float:
+        """When instances that limits hold back may be admitted."""
         now = monotonic()
-        if keeper.has_more:
+        if claimer.has_more:
             return now + _SHORTEST_POLL
         # A slot that another runner frees makes no notification.
-        soon = now + _UNNOTIFIED_POLL if keeper.is_crowded else inf
-        return min(soon, now + keeper.opens_at - self.host.now())
+        soon = now + _UNNOTIFIED_POLL if claimer.is_crowded else inf
+        return min(soon, now + claimer.opens_at - self.host.now())
 
     def _start(self, claims: list[Claim], *, keep: bool = False) -> None:
         self.passages.start(claims, keep=keep)
@@ -171,30 +178,30 @@ class Dispatcher:
         """Compare the claims with the rows, for passages that are not committing just now."""
         self._review_at = monotonic() + _REVIEW_SECONDS
         claims = tuple(self.host.claims)
-        owned = WorkflowInstance.objects.filter(runner_id__in=[self.runner_id, QUARANTINE])
-        rows = owned.values_list("runner_id", "pk", "token", "status", "cancel_requested", "wakes")
-        mine = {row[1:3]: row[3:] for row in rows if row[0] != QUARANTINE}
+        owned = WorkflowInstance.objects.filter(runner_id=self.runner_id)
+        rows = owned.values_list("pk", "token", "status", "cancel_requested", "wakes", named=True)
+        mine = {(row.pk, row.token): row for row in rows}
         for claim in claims:
-            if news := mine.pop((claim.pk, claim.token), None):
-                claim.hear(*news[:2])
-                if news[2] > claim.wakes:
+            if row := mine.pop((claim.pk, claim.token), None):
+                claim.hear(row.status, row.cancel_requested)
+                if row.wakes > claim.wakes:
                     # Woken, but the reply was lost with the connection.
-                    claim.wakes = news[2]
+                    claim.wakes = row.wakes
                     claim.poke()
             elif not claim.releasing:
                 claim.lose()
         if mine:
             # Claimed, but the reply was lost with the connection.
             release(self.session, self.runner_id, [pk for pk, _ in mine])
-        if any(owner == QUARANTINE for owner, *_ in rows):
+        if WorkflowInstance.objects.filter(quarantined=True).exists():
             self._claim_suspect()
 
     def _claim_suspect(self) -> None:
-        """One suspect at a time, so that only the one that kills runners is blamed."""
+        """Run one quarantined instance at a time, so that the next crash shows the culprit."""
         suspect = self._suspect
         if not self.accepting or (suspect in self.host.claims and suspect and suspect.crashes):
             return
-        claims = claim_suspect(self.session, self.runner_id, self._definitions)
+        claims = claim_quarantined(self.session, self.runner_id, self._definitions)
         if claims:
             self._suspect = claims[0]
             self._review_at = monotonic() + _SHORTEST_POLL * 10
@@ -208,8 +215,9 @@ class Dispatcher:
         if claim is self._suspect:
             self._review_at = 0.0
         if claim.definition.is_limited:
-            self._kinds[claim.definition.is_async].note_freed_slot()
-            self._plan_look(self._looked_at + _SHORTEST_POLL)
+            for claimer in self._claimers.values():
+                claimer.note_freed_slot()
+            self._plan_poll(self._polled_at + _SHORTEST_POLL)
         # Its end may have made work: for its parent, for a hook, or for itself.
-        self._plan_look(self._looked_at + (_BUSY_POLL if self.host.claims else 0))
+        self._plan_poll(self._polled_at + (_BUSY_POLL if self.host.claims else 0))
         self.alarm.ring()

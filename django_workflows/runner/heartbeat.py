@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 import socket
 from collections.abc import Callable, Collection
-from pathlib import Path
+from contextlib import ExitStack
 from time import monotonic
 
 from ..conf import settings
-from ..db.lines import Lines
-from ..db.presence import presence_lock
+from ..db.backends.base import Watchdog
 from ..db.private import PrivateSession
 from ..engine.log import logger
 from ..models import WorkflowRunner
 from ..registry import Definition
-from ..store.rescue import release, rescue
+from ..store.claiming import release
 from .host import RunnerHost
+from .maintenance.rescue import rescue
 from .passages import Passages
 
 _LONGEST_INTERVAL = 1.0
@@ -28,7 +28,7 @@ class Heartbeat:
         host: RunnerHost,
         passages: Passages,
         definitions: Collection[Definition],
-        lines: Lines,
+        watchdog: Watchdog,
         on_rescue: Callable[[], object],
     ) -> None:
         self.host = host
@@ -39,21 +39,21 @@ class Heartbeat:
         self.row = WorkflowRunner(
             host=socket.gethostname(),
             pid=os.getpid(),
-            application_name=lines.name,
+            application_name=watchdog.name,
             concurrency=host.workers.size,
             workflows=[[each.name, each.version] for each in definitions],
             timeout=settings().RUNNER_TIMEOUT,
         )
         self._passages = passages
         self._on_rescue = on_rescue
-        self._lines = lines
+        self._watchdog = watchdog
+        self._liveness = ExitStack()
         self._trust_from = self._inspect_at = 0.0
 
     @property
     def silence(self) -> float:
         """For how many seconds other runners have had no sign of this one."""
-        # On SQLite the sign is a file lock, and a beat may queue behind any long transaction.
-        return 0.0 if self.session.is_sqlite else monotonic() - self.beaten_at
+        return 0.0 if self.session.backend.has_liveness_locks else monotonic() - self.beaten_at
 
     def join(self) -> None:
         session = self.session
@@ -61,12 +61,13 @@ class Heartbeat:
         self.row.started_at = self.row.heartbeat_at = session.now()
         with session.atomic():
             self.row.save(using=session.alias)
-            if session.is_sqlite:
-                self._presence = presence_lock(session.connection, self.row.pk)
-                self._presence.acquire()
+            # Before the row is visible, or another runner would take this one for dead.
+            self._liveness.close()
+            lock = session.backend.liveness_lock(session.connection, self.row.pk)
+            self._liveness.enter_context(lock)
         self.beaten_at = monotonic()
         # Just after the database has come back, the others have had no chance to beat yet.
-        self._trust_from = monotonic() + self.timeout - session.uptime()
+        self._trust_from = monotonic() + self.timeout - session.backend.uptime(session)
         self._rescue()
 
     def beat(self) -> None:
@@ -76,8 +77,8 @@ class Heartbeat:
         row.heartbeat_at = session.now()
         row.activity = {
             claim.pk: [[each.record.key, each.number, each.started_at] for each in attempts]
-            for claim, passage in tuple(self._passages.running.items())
-            if (attempts := tuple(passage.running))
+            for claim, scheduler in tuple(self._passages.running.items())
+            if (attempts := tuple(scheduler.running))
         }
         with session.atomic():
             beats = {name: getattr(row, name) for name in ("heartbeat_at", "activity", "draining")}
@@ -89,23 +90,24 @@ class Heartbeat:
             self._trust_from = monotonic() + self.timeout
         self.beaten_at = started
         self._rescue()
-        self._inspect_lines()
+        self._inspect_connections()
 
     def _rescue(self) -> None:
         if monotonic() >= self._trust_from and rescue(self.session, self.row):
             self._on_rescue()
 
-    def _inspect_lines(self) -> None:
-        self._lines.end_orphans(self.session)
+    def _inspect_connections(self) -> None:
+        self._watchdog.end_orphans(self.session)
         if monotonic() >= self._inspect_at:
             self._inspect_at = monotonic() + self.timeout
-            if count := self._lines.cut_stalled(self.session):
+            if count := self._watchdog.cut_stalled(self.session):
                 logger.warning("Gave up %d connection(s) on which no reply came.", count)
 
     def leave(self) -> None:
         release(self.session, self.row.pk)
         with self.session.atomic():
             WorkflowRunner.objects.filter(pk=self.row.pk).delete()
-        if self.session.is_sqlite:
-            self._presence.release()
-            Path(self._presence.lock_file).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._liveness.close()
+        self.session.reset()

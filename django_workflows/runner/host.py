@@ -11,16 +11,19 @@ from typing import Any, TypeVar
 
 from ..db.private import PrivateSession
 from ..db.session import Session
-from ..db.transient import alias_of, back_off, is_outage, is_transient
+from ..db.transient import back_off, is_outage, is_transient
+from ..engine.changes import Change
 from ..engine.log import logger
-from ..engine.records import Change, Claim
+from ..engine.protocols import BRIEF_TIMER_SECONDS, Lull
+from ..engine.records import Claim
+from ..internals.django import alias_of
 from ..models.tables import STEPS
 from ..store import finishing
 from ..store.committing import commit
 from ..store.host import StoreHost
 from .clock import Clock
-from .persistence import persist, report
 from .pool import Pool, this_thread
+from .retrying import keep_trying, report
 from .writer import Writer
 
 T = TypeVar("T")
@@ -37,19 +40,20 @@ class RunnerHost(StoreHost):
         self.alias = alias
         self.clock = Clock()
         self.now = self.clock.now
+        self.mocks: dict[str, Callable[..., Any]] = {}
         self.writer = Writer(alias)
         self.workers = Pool(concurrency, "worker")
         self.readers = Pool(1, "reader")
         self.claims: set[Claim] = set()
         """From when an instance is claimed until the commit that lets go of it."""
-        self._lanes = [Pool(1, "orm") for _ in range(concurrency)]
+        self._orm_threads = [Pool(1, "orm") for _ in range(concurrency)]
         self._reader = PrivateSession(alias)
         self._reading = Lock()
 
     def send(self, change: Change) -> None:
         self.writer.send(change, wake=not this_thread.will_write)
 
-    def commit(self, send: Callable[[Callable[[], object]], Change]) -> None:
+    def commit(self, send: Callable[[Callable[[], object]], object]) -> None:
         thread = this_thread
         thread.connections.give_back()
         landed = Lock()
@@ -107,36 +111,41 @@ class RunnerHost(StoreHost):
         stored = self.read(lambda db: db.read(query, pk=change.claim.pk, n=row["number"]))
         return stored == [(row["status"], row["attempts"])]
 
-    def _send_fence(self, claim: Claim, done: Callable[[], object]) -> Change:
-        self.send(change := Change(claim, done=done))
-        return change
+    def _send_fence(self, claim: Claim, done: Callable[[], object]) -> None:
+        self.send(Change(claim, done=done))
 
     def finish(self, change: Change) -> None:
         connections = this_thread.connections
         connections.freshen()
         if finishing.has_sequel(change):
-            persist(partial(finishing.finish, connections.session, change), connections.freshen)
+            keep_trying(partial(finishing.finish, connections.session, change), connections.freshen)
         else:
-            persist(partial(commit, connections.session, [change], wait=True), connections.freshen)
+            keep_trying(
+                partial(commit, connections.session, [change], wait=True), connections.freshen
+            )
 
     def read(self, work: Callable[[Session], T]) -> T:
         with self._reading:
-            return persist(partial(work, self._reader), self._reader.reset)
+            return keep_trying(partial(work, self._reader), self._reader.reset)
 
-    def linger(self, claim: Claim, deadline: float | None) -> float | None:
+    def seconds_until(self, deadline: float) -> float:
+        return deadline - self.now()
+
+    def linger(self, claim: Claim, lull: Lull) -> float | None:
         """Stay for a few times what a replay would cost, so that long loops are not quadratic."""
-        seconds = min(
-            len(claim.history) * _REPLAY_SECONDS_PER_STEP * _LINGER_PER_REPLAY, _LONGEST_LINGER
-        )
-        if seconds < _SHORTEST_LINGER or self.workers.queue:
-            return None
-        return seconds
+        if lull.has_brief_timer(self.now()):
+            return 2 * BRIEF_TIMER_SECONDS
+        replay_seconds = lull.replay_steps * _REPLAY_SECONDS_PER_STEP
+        seconds = min(replay_seconds * _LINGER_PER_REPLAY, _LONGEST_LINGER)
+        return None if seconds < _SHORTEST_LINGER or self.workers.queue else seconds
 
-    def in_transaction(self) -> bool:
-        return (
-            this_thread.job is not None
-            and this_thread.connections.session.connection.in_atomic_block
-        )
+    def in_transaction(self, *, on_any_database: bool = False) -> bool:
+        if this_thread.job is None:
+            return False
+        connections = this_thread.connections
+        if on_any_database:
+            return any(each.in_atomic_block for each in connections.all)
+        return bool(connections.session.connection.in_atomic_block)
 
     def is_transient(self, error: BaseException) -> bool:
         return is_transient(error) and alias_of(error) == self.alias
@@ -144,14 +153,11 @@ class RunnerHost(StoreHost):
     def is_interruption(self, error: BaseException) -> bool:
         return False
 
-    def stand_in(self, name: str) -> Callable[..., Any] | None:
-        return None
-
     def orm_executor(self) -> Executor:
-        return min(self._lanes, key=lambda lane: len(lane.queue) - lane.free)
+        return min(self._orm_threads, key=lambda pool: len(pool.queue) - pool.free)
 
     def close(self) -> None:
-        for pool in (self.workers, self.readers, *self._lanes):
+        for pool in (self.workers, self.readers, *self._orm_threads):
             pool.close()
         self.writer.close()
         with self._reading:

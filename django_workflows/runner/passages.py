@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextvars import Context
 from functools import cached_property, partial
 from math import inf
 from time import monotonic
 
 from ..conf import settings
-from ..engine.ending import last_resort, run_passage
-from ..engine.loop import WorkflowLoop
+from ..engine.changes import Change, HandBack
+from ..engine.drivers.base import BaseDriver
+from ..engine.drivers.plain import PlainDriver
+from ..engine.drivers.shared_loop import SharedLoop
+from ..engine.drivers.tasks import AsyncDriver
+from ..engine.lifecycle import last_resort, run_passage
 from ..engine.passage import Passage
-from ..engine.records import Change, Claim
-from ..engine.tasks import TaskDriver
-from ..engine.threads import ThreadDriver, run_to_end
+from ..engine.records import Claim
+from ..engine.scheduler import Scheduler
+from ..store.finishing import has_sequel
 from .host import RunnerHost
 
 _LOOKAHEAD_SECONDS = 0.05
@@ -24,22 +26,24 @@ _LOOKAHEAD_SECONDS = 0.05
 _LOOKAHEAD_CLAIMS = 4
 """Or in the time of this many claims, where limits make them slow."""
 _LONGEST_QUEUE_SECONDS = 0.25
+_START_SECONDS = 0.1
+"""A quicker callback gets only the row that records its end."""
 
 
 class Passages:
     def __init__(self, host: RunnerHost, on_end: Callable[[Change], object]) -> None:
         self.host = host
-        self.running: dict[Claim, Passage] = {}
+        self.running: dict[Claim, Scheduler] = {}
         self._on_end = on_end
         self._queued: dict[Claim, float] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._starts_due_at = 0.0
         self._async: set[Claim] = set()
         self._plain: set[Claim] = set()
         self._ended_at: deque[float] = deque(maxlen=512)
 
     @cached_property
-    def _loop(self) -> WorkflowLoop:
-        return WorkflowLoop()
+    def _loop(self) -> SharedLoop:
+        return SharedLoop()
 
     def room(self, is_async: bool, claim_seconds: float) -> int:
         """How many more instances could start soon. Zero until a claim is worth its query."""
@@ -62,14 +66,13 @@ class Passages:
             self.host.claims.add(claim)
             if claim.definition.is_async:
                 self._async.add(claim)
+                self._loop.post(self._run_async, claim)
             else:
                 self._plain.add(claim)
                 # Only those claimed ahead go back, or busy async workflows could starve them all.
                 is_ahead = not keep and len(self._plain) > workers.size
                 self._queued[claim] = now if is_ahead else inf
                 workers.run(partial(self._run_plain, claim), first=keep)
-        if tasks := [claim for claim in claims if claim.definition.is_async]:
-            self._loop.call_soon_threadsafe(self._start_tasks, tasks)
 
     def hand_back_queued(self, everything: bool = False) -> float | None:
         """Free the claims that have waited too long for a thread. Gives when to look again."""
@@ -81,43 +84,50 @@ class Passages:
                 return since + _LONGEST_QUEUE_SECONDS
             if self._queued.pop(claim, None) is not None:
                 self._plain.discard(claim)
-                change = Change(claim, update={"release": True, "admission": claim.admission})
+                change = Change(claim, ending=HandBack(), release=True)
                 change.done = partial(self._forget, change)
                 self.host.send(change)
         return None
 
+    def record_starts(self) -> float:
+        """Give a row to each callback that has run for a while. Gives when to look again."""
+        if monotonic() >= self._starts_due_at:
+            now = self.host.now()
+            oldest = now
+            for scheduler in tuple(self.running.values()):
+                for attempt in tuple(scheduler.running):
+                    if attempt.needs_row and attempt.started_at > now - _START_SECONDS:
+                        oldest = min(oldest, attempt.started_at)
+                    elif attempt.needs_row:
+                        attempt.record_start()
+            pause = max(oldest + _START_SECONDS - now, _START_SECONDS / 4)
+            self._starts_due_at = monotonic() + pause
+        return self._starts_due_at
+
     def _run_plain(self, claim: Claim) -> None:
-        if self._queued.pop(claim, None) is None:
-            return
-        passage = self.running[claim] = Passage(claim, self.host, ThreadDriver)
-        change = run_to_end(self._run(passage))
-        self._ended_at.append(monotonic())
-        self._plain.discard(claim)
+        if self._queued.pop(claim, None) is not None:
+            self._run(PlainDriver(Passage(claim, self.host)))
+
+    def _run_async(self, claim: Claim) -> None:
+        self._run(AsyncDriver(Passage(claim, self.host), self._loop))
+
+    def _run(self, driver: BaseDriver) -> None:
+        passage = driver.passage
+        self.running[passage.claim] = driver.scheduler
+        driver.start(run_passage(driver), partial(self._free_place, passage))
+
+    def _free_place(self, passage: Passage, change: Change) -> None:
+        if passage.claim in self._plain:
+            self._ended_at.append(monotonic())
+            self._plain.discard(passage.claim)
+        self._async.discard(passage.claim)
         self._end(passage, change)
-
-    def _start_tasks(self, claims: Sequence[Claim]) -> None:
-        for claim in claims:
-            task = asyncio.Task(self._run_async(claim), loop=self._loop, context=Context())
-            self._tasks.add(task)
-
-    async def _run_async(self, claim: Claim) -> None:
-        passage = self.running[claim] = Passage(claim, self.host, TaskDriver)
-        change = await self._run(passage)
-        self._async.discard(claim)
-        self._tasks.discard(asyncio.current_task())
-        self._end(passage, change)
-
-    async def _run(self, passage: Passage) -> Change:
-        try:
-            return await run_passage(passage)
-        except Exception as error:
-            return last_resort(passage, error)
 
     def _end(self, passage: Passage, change: Change) -> None:
         """Nothing waits for this commit, so the thread is free for the next passage."""
         change.claim.releasing = True
         change.done = partial(self._ended, passage, change, passage.claim.rejected)
-        if self.host.needs_transaction(change):
+        if has_sequel(change):
             self.host.workers.run(partial(self._finish, change), first=True)
         else:
             self.host.send(change)
@@ -145,4 +155,4 @@ class Passages:
 
     def close(self) -> None:
         if "_loop" in vars(self):
-            self._loop.shut_down(timeout=0)
+            self._loop.shut_down(timeout=1)

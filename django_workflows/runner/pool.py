@@ -5,22 +5,24 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, wait
-from contextvars import Context, copy_context
+from concurrent.futures import Executor, Future
+from contextvars import Context
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread, local
+from time import monotonic
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from ..engine.log import logger
-from ..engine.transaction import fulfil
-from ..errors import StepTimeoutError
+from ..engine.steps.transaction import fulfil
 from ..values.durations import waitable
-from .hygiene import ThreadConnections
+from .connections import ThreadConnections
 
 T = TypeVar("T")
 
 _IDLE_SECONDS = 10
+_CLOSING_SECONDS = 0.5
 
 
 class Job:
@@ -61,6 +63,7 @@ class Pool(Executor):
         self._idle: list[SimpleQueue[Job | None]] = []
         self._lock = Lock()
         self._patience = _IDLE_SECONDS
+        self._threads: WeakSet[Thread] = WeakSet()
 
     def run(self, work: Callable[[], object], *, first: bool = False) -> Job:
         job = Job(self, work)
@@ -100,22 +103,6 @@ class Pool(Executor):
         except Empty:
             return None
 
-    def within(self, seconds: float, work: Callable[[], T]) -> T:
-        started: SimpleQueue[None] = SimpleQueue()
-        future: Future[T] = Future()
-
-        def call() -> T:
-            self.step_in()
-            started.put(None)
-            return work()
-
-        job = self.run(partial(copy_context().run, fulfil, future, call), first=True)
-        self.wait(started, None)
-        if not wait([future], waitable(seconds)).done:
-            job.abandon()
-            raise StepTimeoutError.after(seconds)
-        return future.result()
-
     def release(self, job: Job) -> None:
         with self._lock:
             if job.has_slot:
@@ -129,6 +116,11 @@ class Pool(Executor):
             self._patience = 0
             while self._idle:
                 self._idle.pop().put(None)
+            threads = list(self._threads)
+        # Not for ever: a callback that timed out may never return.
+        deadline = monotonic() + _CLOSING_SECONDS
+        for thread in threads:
+            thread.join(max(deadline - monotonic(), 0))
 
     def _step_aside(self) -> None:
         if (job := this_thread.job) is not None and job.has_slot:
@@ -146,7 +138,9 @@ class Pool(Executor):
             elif self._idle:
                 self._idle.pop().put(job)
             else:
-                Thread(target=self._work, args=(job,), name=next(self._names), daemon=True).start()
+                thread = Thread(target=self._work, args=(job,), name=next(self._names), daemon=True)
+                self._threads.add(thread)
+                thread.start()
 
     def _work(self, job: Job | None) -> None:
         inbox: SimpleQueue[Job | None] = SimpleQueue()

@@ -4,27 +4,26 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection
-from contextlib import nullcontext
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from threading import Event, Thread
 
 from django.db import connections
 
-from ..db.lines import Lines
+from ..db.backends import backend_of
 from ..db.private import PrivateSession
-from ..db.session import Session
 from ..db.transient import back_off, is_transient
-from ..db.turns import WriteTurns
+from ..engine import collector
 from ..engine.log import logger
 from ..models.tables import database_alias
 from ..registry import Definition
 from .alarm import Alarm
-from .chores import Chores
 from .dispatcher import Dispatcher
 from .heartbeat import Heartbeat
 from .host import RunnerHost
-from .persistence import persist, report
+from .maintenance.jobs import Maintenance
+from .retrying import keep_trying, report
 
 _LEAVING_SECONDS = 3.0
 
@@ -39,15 +38,19 @@ class Options:
 class Runner:
     def __init__(self, definitions: Collection[Definition], options: Options) -> None:
         self.options = options
-        self.lines = Lines(database_alias())
-        self.host = host = RunnerHost(database_alias(), options.concurrency)
+        # `call_command` runs a runner in a process that lives on, so it must leave nothing behind.
+        self._cleanup = cleanup = ExitStack()
+        connection = connections[database_alias()]
+        self.watchdog = cleanup.enter_context(backend_of(connection).configure_runner(connection))
+        cleanup.enter_context(collector.watching())
+        self.host = host = RunnerHost(connection.alias, options.concurrency)
         self.dispatcher = Dispatcher(host, definitions, self._end_burst if options.burst else None)
-        look_soon = self.dispatcher.look_soon
+        poll_soon = self.dispatcher.poll_soon
         self.heartbeat = Heartbeat(
-            host, self.dispatcher.passages, definitions, self.lines, look_soon
+            host, self.dispatcher.passages, definitions, self.watchdog, poll_soon
         )
-        self.chores = Chores(host.alias, definitions, look_soon)
-        self._alarm = Alarm()
+        self.maintenance = Maintenance(host.alias, definitions, poll_soon)
+        self._alarm = cleanup.enter_context(closing(Alarm()))
         self._stopping = self._hurrying = False
         self._drained = Event()
         self._failure: BaseException | None = None
@@ -60,21 +63,16 @@ class Runner:
         self._alarm.ring()
 
     def _end_burst(self) -> None:
-        if not self.chores.retention.is_behind:
+        if not self.maintenance.retention.is_behind:
             self.stop()
 
     def run(self) -> None:
-        if self.heartbeat.session.is_sqlite:
-            Session.turn = WriteTurns()
-            # Beside the runner's polling, a step's own deferred transaction could not write.
-            options = connections.settings[self.host.alias]["OPTIONS"]
-            options.setdefault("transaction_mode", "IMMEDIATE")
-        keeper = _start("heartbeat", self._keep_alive)
-        self._watch()
-        self._drain()
-        self._drained.set()
-        keeper.join(_LEAVING_SECONDS)
-        self.lines.close()
+        with self._cleanup:
+            heartbeat = _start("heartbeat", self._keep_alive)
+            self._watch()
+            self._drain()
+            self._drained.set()
+            heartbeat.join(_LEAVING_SECONDS)
         if self._failure is not None:
             raise self._failure
         logger.info("Stopped.")
@@ -89,7 +87,7 @@ class Runner:
                 logger.warning("Unhealthy: no heartbeat has landed for %.0f s.", heartbeat.silence)
             # Not at once: a process that was only suspended has sound connections.
             if is_silent and was_silent and not self._stopping:
-                self.lines.cut_all()
+                self.watchdog.cut_all()
             was_silent = is_silent and not was_silent
 
     def _drain(self) -> None:
@@ -105,8 +103,9 @@ class Runner:
     def _keep_alive(self) -> None:
         heartbeat = self.heartbeat
         heartbeat.session.adopt_thread()
+        threads: list[Thread] = []
         try:
-            persist(heartbeat.join, heartbeat.session.reset)
+            keep_trying(heartbeat.join, heartbeat.session.reset)
             self.dispatcher.runner_id = heartbeat.row.pk
             logger.info(
                 "Runner %d (pid %d) started, with %d workflow(s) and %d thread(s).",
@@ -115,31 +114,34 @@ class Runner:
                 len(heartbeat.row.workflows),
                 self.options.concurrency,
             )
-            # Before the first look, so that a burst finds the instances that chores start.
+            # Before the first poll, so that a burst finds the instances that schedules start.
             if self.options.burst:
-                persist(partial(self.chores.do_due, heartbeat.session), heartbeat.session.reset)
+                keep_trying(
+                    partial(self.maintenance.run_due, heartbeat.session), heartbeat.session.reset
+                )
             threads = [
-                _start("chores", self._serve, self.chores.session, self._do_chores),
+                _start("maintenance", self._serve, self.maintenance.session, self._maintain),
                 _start("dispatcher", self._serve, self.dispatcher.session, self._dispatch),
             ]
             self._repeat(heartbeat.session, self._beat)
-            persist(heartbeat.leave, heartbeat.session.reset)
-            if not self.host.claims:
-                self._close(threads)
+            keep_trying(heartbeat.leave, heartbeat.session.reset)
         except BaseException as error:
             self._failure = error
             self.stop(hurry=True)
         finally:
-            heartbeat.session.reset()
+            heartbeat.close()
+            self._close(threads)
 
     def _close(self, threads: list[Thread]) -> None:
-        """The process may live on, if the runner was started by `call_command`."""
+        self._drained.set()
         self.dispatcher.alarm.ring()
         for thread in threads:
             thread.join()
-        self.dispatcher.passages.close()
-        self.host.close()
-        Session.turn = nullcontext()
+        self.dispatcher.alarm.close()
+        # A step that outlasted the grace still uses these.
+        if not self.host.claims:
+            self.dispatcher.passages.close()
+            self.host.close()
 
     def _serve(self, session: PrivateSession, work: Callable[[], object]) -> None:
         self._repeat(session, work)
@@ -155,11 +157,11 @@ class Runner:
         if self.heartbeat.silence > self.heartbeat.timeout:
             self._drained.wait(self.heartbeat.interval / 10)
         else:
-            self.dispatcher.turn()
+            self.dispatcher.run_once()
 
-    def _do_chores(self) -> None:
-        if not self._drained.wait(self.chores.seconds_to_next()) and not self._stopping:
-            self.chores.do_due(self.chores.session)
+    def _maintain(self) -> None:
+        if not self._drained.wait(self.maintenance.seconds_to_next()) and not self._stopping:
+            self.maintenance.run_due(self.maintenance.session)
 
     def _repeat(self, session: PrivateSession, work: Callable[[], object]) -> None:
         """Nothing that goes wrong in one round may end the thread."""
@@ -177,7 +179,7 @@ class Runner:
                     self._drained.wait(1)
                 session.reset()
                 self._drained.wait(min(next(pauses), self.heartbeat.interval))
-                self.dispatcher.look_soon()
+                self.dispatcher.poll_soon()
 
 
 def _start(name: str, target: Callable[..., object], *args: object) -> Thread:

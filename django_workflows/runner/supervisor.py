@@ -51,6 +51,7 @@ class Supervisor:
                     )
                     starts.append(born + _SHORTEST_LIFE)
         self._shut_down()
+        self._alarm.close()
 
     def _spawn(self) -> None:
         environment = os.environ | {SUPERVISED: "1"}

@@ -6,9 +6,9 @@ from collections import deque
 from threading import Event, Lock, Thread
 
 from ..db.private import PrivateSession
-from ..engine.records import Change
+from ..engine.changes import Change, Finish
 from ..store.committing import commit
-from .persistence import persist
+from .retrying import keep_trying
 
 _TEXT_AT_ONCE = 8_000_000
 _LOCKED_PAUSE_SECONDS = 0.005
@@ -22,7 +22,9 @@ class Writer:
         self._locked_pause = _LOCKED_PAUSE_SECONDS
         self._writing = Lock()
         self._waiting = Event()
-        Thread(target=self._serve, name="workflows-writer", daemon=True).start()
+        self._is_closed = False
+        self._thread = Thread(target=self._serve, name="workflows-writer", daemon=True)
+        self._thread.start()
 
     def send(self, change: Change, *, wake: bool = True) -> None:
         self._queue.append(change)
@@ -40,7 +42,7 @@ class Writer:
             self._waiting.set()
 
     def _serve(self) -> None:
-        while True:
+        while not self._is_closed:
             self._waiting.wait(self._locked_pause if self._locked else None)
             self._waiting.clear()
             with self._writing:
@@ -55,8 +57,8 @@ class Writer:
             batch.append(change := self._queue.popleft())
             for row in change.steps:
                 size += len(row.get("result_json") or "")
-            if change.update is not None:
-                size += len(change.update.get("output_json") or "")
+            if type(change.ending) is Finish:
+                size += len(change.ending.output_json or "")
         if not batch:
             return
         self._locked = self._write(batch)
@@ -71,7 +73,7 @@ class Writer:
     def _write(self, batch: list[Change]) -> list[Change]:
         """Gives the changes whose instances were locked."""
         try:
-            return persist(lambda: commit(self._session, batch), self._session.reset)
+            return keep_trying(lambda: commit(self._session, batch), self._session.reset)
         except Exception as error:
             claims = list(dict.fromkeys(change.claim for change in batch))
             if len(claims) == 1:
@@ -85,5 +87,8 @@ class Writer:
         ]
 
     def close(self) -> None:
+        self._is_closed = True
+        self._waiting.set()
+        self._thread.join()
         with self._writing:
             self._session.reset()

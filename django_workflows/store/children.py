@@ -1,4 +1,7 @@
-"""Starting children, and telling parents when they have ended."""
+"""Starting children, and telling parents when they have ended.
+
+The children that one step awaits are a *batch*, with a `ChildLink` for each.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,15 @@ from ..engine.records import ChildOutcome, Claim
 from ..errors import WorkflowUsageError
 from ..models import ChildLink, Wake, WorkflowInstance
 from ..models.starting import insert_instances
-from ..models.status import UNFINISHED
 from ..models.tables import INSTANCES, LINKS, WAKES
 from ..registry import Definition, Draft
+from ..status import UNFINISHED
+
+State = ChildLink.State
 
 _AT_ONCE = 2000
 _LINK: Columns = {"position": "bigint", "child_id": "bigint", "state": "text"}
-_BROOD: Columns = {"parent": "bigint", "step": "bigint"}
+_BATCH: Columns = {"parent": "bigint", "step": "bigint"}
 
 
 def start_children(
@@ -38,7 +43,7 @@ def start_children(
         {
             "position": position,
             "child_id": row.pk if row else _adopt(claim, definition, draft),
-            "state": "held" if draft.held else "running",
+            "state": State.HELD if draft.held else State.RUNNING,
         }
         for position, draft in enumerate(drafts)
         for row in [inserted.get(draft.instance_id)]
@@ -77,7 +82,7 @@ def _self_and_those_waiting(pk: int) -> set[int]:
     newest = {pk}
     while newest:
         found |= newest
-        links = ChildLink.objects.filter(child__in=newest).exclude(state="ended")
+        links = ChildLink.objects.filter(child__in=newest).exclude(state=State.ENDED)
         newest = set(links.values_list("parent", flat=True)) - found
     return found
 
@@ -97,24 +102,24 @@ def report_ended_children(session: Session) -> None:
     """Start held siblings in ended children's places, and wake parents that have none left."""
     with session.atomic():
         # Two runners at once could each see the other's child as the one still running.
-        if not session.try_lock("children"):
+        if not session.backend.try_lock(session, "children"):
             return
         ended = session.write(_close_links(session.dialect))
-        places = Counter((parent, step) for parent, step, state in ended if state != "held")
-        broods = [{"parent": parent, "step": step} for parent, step in {row[:2] for row in ended}]
+        places = Counter((parent, step) for parent, step, state in ended if state != State.HELD)
+        batches = [{"parent": parent, "step": step} for parent, step in {row[:2] for row in ended}]
         wakes = []
-        for parent, step, held, running in session.read(_left(session.dialect), broods=broods):
+        for parent, step, held, running in session.read(_left(session.dialect), batches=batches):
             if held:
                 wakes += _release(parent, step, places[parent, step])
             elif not running:
-                wakes.append(Wake(instance_pk=parent, kind=Wake.Kind.NEWS))
+                wakes.append(Wake(instance_pk=parent, kind=Wake.Kind.WAKE_UP))
         Wake.objects.bulk_create(wakes)
 
 
 def _release(parent: int, step: int, count: int) -> list[Wake]:
-    held = ChildLink.objects.filter(parent=parent, step_number=step, state="held")
+    held = ChildLink.objects.filter(parent=parent, step_number=step, state=State.HELD)
     first = dict(held.order_by("position").values_list("pk", "child")[:count])
-    ChildLink.objects.filter(pk__in=list(first)).update(state="running")
+    ChildLink.objects.filter(pk__in=list(first)).update(state=State.RUNNING)
     return [Wake(instance_pk=child, kind=Wake.Kind.START) for child in first.values()]
 
 
@@ -122,8 +127,9 @@ def _release(parent: int, step: int, count: int) -> list[Wake]:
 def _left(sql: Dialect) -> str:
     any_in = f"SELECT 1 FROM {LINKS} WHERE parent_id = r.parent AND step_number = r.step AND state"
     return f"""
-        SELECT r.parent, r.step, ({any_in} = 'held' LIMIT 1), ({any_in} = 'running' LIMIT 1)
-        FROM {sql.rows("broods", _BROOD)}
+        SELECT r.parent, r.step,
+            ({any_in} = '{State.HELD}' LIMIT 1), ({any_in} = '{State.RUNNING}' LIMIT 1)
+        FROM {sql.rows("batches", _BATCH)}
     """
 
 
@@ -134,17 +140,22 @@ def _close_links(sql: Dialect) -> Statement:
     )
     reads = f"""
         heard AS (
-            SELECT id, instance_pk FROM {WAKES} WHERE kind = 'ended' ORDER BY id LIMIT {_AT_ONCE}
+            SELECT id, instance_pk FROM {WAKES} WHERE kind = '{Wake.Kind.ENDED}'
+            ORDER BY id LIMIT {_AT_ONCE}
         ),
         ended AS (
             SELECT id, parent_id, step_number, state FROM {LINKS}
             WHERE child_id {sql.among("SELECT instance_pk FROM heard")}
-                AND state <> 'ended' AND {has_ended}
+                AND state <> '{State.ENDED}' AND {has_ended}
         )
     """
-    close = f"UPDATE {LINKS} SET state = 'ended' WHERE id {sql.among('SELECT id FROM ended')}"
+    close = _set_state(sql, State.ENDED, "ended")
     forget = f"DELETE FROM {WAKES} WHERE id {sql.among('SELECT id FROM heard')}"
     return sql.together(reads, [close, forget], "SELECT parent_id, step_number, state FROM ended")
+
+
+def _set_state(sql: Dialect, state: str, links: str) -> str:
+    return f"UPDATE {LINKS} SET state = '{state}' WHERE id {sql.among(f'SELECT id FROM {links}')}"
 
 
 def child_outcomes(session: Session, parent: int, step: int) -> list[ChildOutcome] | None:
@@ -171,9 +182,11 @@ def _outcomes(sql: Dialect) -> str:
 
 @cache
 def _reopen_links(sql: Dialect) -> Statement:
-    reads = f"""brood AS (
+    reads = f"""batch AS (
         SELECT id, child_id FROM {LINKS} WHERE parent_id = %(parent)s AND step_number = %(step)s
     )"""
-    recheck = f"INSERT INTO {WAKES} (instance_pk, kind) SELECT child_id, 'ended' FROM brood"
-    reopen = f"UPDATE {LINKS} SET state = 'running' WHERE id {sql.among('SELECT id FROM brood')}"
+    recheck = f"""
+        INSERT INTO {WAKES} (instance_pk, kind) SELECT child_id, '{Wake.Kind.ENDED}' FROM batch
+    """
+    reopen = _set_state(sql, State.RUNNING, "batch")
     return sql.together(reads, [recheck, reopen], "SELECT 1")

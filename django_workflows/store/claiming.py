@@ -1,36 +1,48 @@
-"""Taking ready instances, with their histories."""
+"""Taking ready instances, and handing them back."""
 
 from __future__ import annotations
 
-import json
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cache
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..db.dialect import Columns, Dialect, Statement
+from ..db.notify import wake_runners
 from ..db.session import Session
-from ..engine.records import COMPLETED, WAITING, Channel, Claim, Record, Sighting
-from ..models.runner import QUARANTINE
-from ..models.tables import INSTANCES, STEPS
+from ..engine.records import Claim
+from ..models import WorkflowInstance
+from ..models.ending import DISOWNED
+from ..models.instance import InstanceQuerySet
+from ..models.tables import INSTANCES
 from ..registry import Definition
-from .looking import look
+from ..status import Status
+from .loading import load_histories
 
 _NAMES: Columns = {"name": "text", "number": "bigint"}
-_DETAILS = (
-    "status",
-    "attempts",
-    "sequence",
-    "error_json",
-    "failures_json",
-    "max_attempts",
-    "timeout_ms",
-    "event_type",
-    "event_key",
-)
 _SWEEP_SECONDS = 0.5
 _NO_FLOOR = (-(2**31), 0.0)
+
+
+class ClaimedRow(NamedTuple):
+    """The columns that a claim reads. The most urgent row sorts first."""
+
+    rank: int
+    """The priority, negated."""
+    due_at: float
+    workflow_name: str
+    version: int
+    id: int
+    token: int
+    instance_id: str
+    run_generation: int
+    params_json: str
+    created_at: float
+    scheduled_for: float | None
+    crashes: int
+    wakes: int
+    cancel_requested: bool
+    traceparent: str | None
 
 
 class Backlog:
@@ -52,11 +64,14 @@ class Backlog:
         if len(rows) < limit:
             rows += _take_ready(session, runner_id, self._definitions, limit - len(rows))
             self._sweep_at = monotonic() + _SWEEP_SECONDS
-        self._floor = (-max(rows)[0], max(rows)[1]) if len(rows) == limit > 1 else _NO_FLOOR
+        self._floor = _NO_FLOOR
+        if len(rows) == limit > 1:
+            last = ClaimedRow._make(max(rows))
+            self._floor = (-last.rank, last.due_at)
         return to_claims(session, self._definitions, rows)
 
 
-def claim_suspect(
+def claim_quarantined(
     session: Session, runner_id: int, definitions: Collection[Definition]
 ) -> list[Claim]:
     """Take the most urgent quarantined instance of these workflows, if there is one."""
@@ -89,101 +104,82 @@ def to_claims(
     if not rows:
         return []
     by_name = {(each.name, each.version): each for each in definitions}
-    claims = [Claim(by_name[row[2], row[3]], *(*row[4:], row[1])) for row in sorted(rows)]
+    claims = [
+        Claim(
+            definition=by_name[row.workflow_name, row.version],
+            pk=row.id,
+            token=row.token,
+            instance_id=row.instance_id,
+            generation=row.run_generation,
+            params_json=row.params_json,
+            created_at=row.created_at,
+            scheduled_for=row.scheduled_for,
+            crashes=row.crashes,
+            wakes=row.wakes,
+            cancel_requested=row.cancel_requested,
+            traceparent=row.traceparent,
+            due_at=row.due_at,
+        )
+        for row in map(ClaimedRow._make, sorted(rows))
+    ]
+    # The first token is that of an instance's first claim, before which it has no history.
     load_histories(session, [claim for claim in claims if claim.token > 1])
     return claims
 
 
 def claimed_columns(sql: Dialect, token: str = "token") -> str:
-    return f"""
-        -priority, {sql.seconds("due_at")}, workflow_name, version,
-        id, {token}, instance_id, run_generation, params_json, {sql.seconds("created_at")},
-        {sql.seconds("scheduled_for")}, crashes, wakes, cancel_requested, traceparent
-    """
+    """The select list for a `ClaimedRow`."""
+    computed = {name: sql.seconds(name) for name in ("due_at", "created_at", "scheduled_for")}
+    computed |= {"rank": "-priority", "token": token}
+    return ", ".join(computed.get(name, name) for name in ClaimedRow._fields)
 
 
-def take(sql: Dialect, ids: str) -> Statement:
-    """Claim the instances that a query has chosen and locked."""
+def is_ready(sql: Dialect) -> str:
+    """As the indexes of ready instances have it. A query that says less cannot use them."""
+    return f"status = '{Status.ACTIVE}' AND runner_id IS NULL AND quarantined = {sql.false}"
+
+
+def claiming_assignments(sql: Dialect) -> str:
+    """The `SET` list that gives an instance to a runner."""
     return (
-        f"""
-        UPDATE {INSTANCES}
-        SET runner_id = %(runner)s, token = token + 1, started_at = COALESCE(started_at, {sql.now})
-        WHERE id {sql.among(ids)}
-        RETURNING {claimed_columns(sql)}
-        """,
+        "runner_id = %(runner)s, token = token + 1, quarantined = false, "
+        f"started_at = COALESCE(started_at, {sql.now})"
     )
 
 
 @cache
 def _claim(sql: Dialect, quarantined: bool) -> Statement:
-    # One probe for each name, so that instances of other names cost nothing.
-    owner = f"= {QUARANTINE}" if quarantined else "IS NULL"
+    suspect = f"status = '{Status.ACTIVE}' AND quarantined = {sql.true}"
+    claimable = suspect if quarantined else is_ready(sql)
     most_urgent = f"""
-        WHERE workflow_name = r.name AND version = r.number
-            AND status = 'active' AND runner_id {owner}
+        WHERE workflow_name = r.name AND version = r.number AND {claimable}
             AND priority >= CAST(%(lowest)s AS integer) AND due_at >= {sql.instant("%(oldest)s")}
         ORDER BY priority DESC, due_at LIMIT %(limit)s {sql.lock}
     """
-    return take(
-        sql,
-        f"""
+    # One probe for each name, so that instances of other names cost nothing.
+    chosen = f"""
         SELECT p.id FROM {sql.rows("names", _NAMES)}
         {sql.probe(INSTANCES, "id, priority, due_at", most_urgent)}
         ORDER BY p.priority DESC, p.due_at LIMIT %(limit)s
+    """
+    return (
+        f"""
+        UPDATE {INSTANCES} SET {claiming_assignments(sql)}
+        WHERE id {sql.among(chosen)} RETURNING {claimed_columns(sql)}
         """,
     )
 
 
-def load_histories(session: Session, claims: Sequence[Claim]) -> None:
-    """Fill in the steps, and what has arrived for those that wait, in at most three queries."""
-    if not claims:
-        return
-    if declared := {each.pk: each for each in claims if each.definition.resumes_from_state}:
-        for pk, text in session.read(_states(session.dialect), claims=_ids(declared)):
-            declared[pk].state_json = text
-    histories = {claim.pk: claim.history for claim in claims}
-    rows = session.read(_history(session.dialect), claims=_ids(histories))
-    channels: dict[int, set[Channel]] = defaultdict(set)
-    for pk, number, key, sequence, result_json, wake_at, details in rows:
-        record = histories[pk][key] = Record(number, key, 0.0, COMPLETED)
-        if details is None:
-            record.sequence, record.result_json = sequence, result_json
-            continue
-        vars(record).update(json.loads(details))
-        # SQLite prints too few digits of a float, so the deadline has a column of its own.
-        record.wake_at = wake_at
-        if record.status == WAITING and record.event_type is not None:
-            channels[pk].add((record.event_type, record.event_key))
-    woken = [claim for claim in claims if claim.wakes and claim.pk in channels]
-    if woken:
-        arrivals = look(session, {claim.pk: channels[claim.pk] for claim in woken})
-        for claim in woken:
-            for channel in channels[claim.pk]:
-                arrival = arrivals.get((claim.pk, channel))
-                claim.sightings[channel] = Sighting(arrival, 0.0, claim.wakes)
+def release(session: Session, runner_id: int, pks: Collection[int] | None = None) -> None:
+    """Hand back a live runner's instances, or those of them in `pks`, counting no crash."""
+    owned = WorkflowInstance.objects.filter(runner_id=runner_id)
+    with session.atomic():
+        rows = lock_free(owned if pks is None else owned.filter(pk__in=pks))
+        rows.update(**DISOWNED)
+    wake_runners(session.connection)
 
 
-def _ids(pks: Collection[int]) -> list[dict[str, int]]:
-    return [{"id": pk} for pk in pks]
-
-
-def among_claims(sql: Dialect) -> str:
-    return sql.among(f"SELECT id FROM {sql.rows('claims', {'id': 'bigint'})}")
-
-
-@cache
-def _states(sql: Dialect) -> str:
-    return f"SELECT id, state_json FROM {INSTANCES} WHERE id {among_claims(sql)}"
-
-
-@cache
-def _history(sql: Dialect) -> str:
-    # Nearly all steps are completed, and replay needs little of those.
-    details = ", ".join(f"'{name}', {name}" for name in _DETAILS)
-    return f"""
-        SELECT instance_id, number, key, sequence, result_json,
-            CASE WHEN status <> '{COMPLETED}' THEN {sql.seconds("wake_at")} END,
-            CASE WHEN status <> '{COMPLETED}' THEN {sql.json_object(details)} END
-        FROM {STEPS}
-        WHERE instance_id {among_claims(sql)}
-    """
+def lock_free(rows: InstanceQuerySet) -> InstanceQuerySet:
+    """Lock and give those of the rows that nobody else has locked."""
+    pks = rows.select_for_update(no_key=True, skip_locked=True).values_list("pk", flat=True)
+    return WorkflowInstance.objects.filter(pk__in=list(pks))

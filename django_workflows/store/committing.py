@@ -9,17 +9,25 @@ from typing import Any
 
 from ..db.dialect import Columns, Dialect, Statement
 from ..db.session import Session
-from ..engine.records import Change, Claim, Row
-from ..models.status import FINISHED
+from ..engine.changes import Change, Finish, HandBack, StepRow, Suspend
+from ..engine.records import Claim
+from ..models.ending import OUTCOME_COLUMNS
 from ..models.tables import EMISSIONS, EVENTS, INSTANCES, STEPS, WAKES
+from ..status import CLOCK_KINDS, FINISHED, Status, StepStatus
 
 _CLAIM: Columns = {"pk": "bigint", "fence": "bigint"}
 _STEP: Columns = {
     "instance_id": "bigint",
+    "run": "bigint",
     "number": "bigint",
+    "kind": "text",
     "key": "text",
     "created_at": "float8",
-    "updated_at": "float8",
+    "task": "text",
+    "occurrence": "bigint",
+    "started_at": "float8",
+    "ended_at": "float8",
+    "cancelled": "boolean",
     "wake_at": "float8",
     "status": "text",
     "sequence": "bigint",
@@ -32,14 +40,7 @@ _STEP: Columns = {
     "error_json": "text",
     "failures_json": "text",
 }
-_OUTCOME = (
-    "output_json",
-    "error_json",
-    "error_name",
-    "traceback",
-    "failed_steps",
-    "unreached_json",
-)
+_FIXED = ("instance_id", "run", "number", "key", "kind", "task", "occurrence", "created_at")
 _UPDATE: Columns = {
     "status": "text",
     "release": "boolean",
@@ -49,8 +50,14 @@ _UPDATE: Columns = {
     "state_json": "text",
     "progressed": "boolean",
     "admission": "text",
-    **dict.fromkeys(_OUTCOME, "text"),
+    **dict.fromkeys(OUTCOME_COLUMNS, "text"),
 }
+_RARE = {
+    "steps": {"task", "occurrence", "cancelled", "wake_at", "timeout_ms", "error_json"}
+    | {"failures_json", "event_type", "event_key"},
+    "updates": {"state_json", "progressed", "admission", *OUTCOME_COLUMNS} - {"output_json"},
+}
+"""Columns that most commits do not have. The statement is quicker without them."""
 _CONSUMED: Columns = {"instance_id": "bigint", "consumed_by": "text"}
 _EMISSION: Columns = {
     "instance_id": "bigint",
@@ -73,16 +80,20 @@ def commit(session: Session, changes: Sequence[Change], *, wait: bool = False) -
             older, claims[rival.pk] = sorted((rival, change.claim), key=lambda claim: claim.token)
             older.lose()
     parts = _merge([change for change in changes if not change.claim.lost])
-    ending = any(update.get("status") in FINISHED for update in parts.get("updates", {}).values())
+    ending = any(type(change.ending) is Finish for change in changes) and "updates" in parts
+    rare = (
+        not all(map(_RARE["steps"].isdisjoint, parts.get("steps", ()))),
+        not all(map(_RARE["updates"].isdisjoint, parts.get("updates", {}).values())),
+    )
     fences = [{"pk": pk, "fence": claim.token} for pk, claim in claims.items()]
     asked_at = monotonic()
     held = session.write(
-        _commit(session.dialect, tuple(parts), ending, wait), claims=fences, **parts
+        _commit(session.dialect, tuple(parts), rare, ending, wait), claims=fences, **parts
     )
     for pk, status, cancel_requested in held:
         claim = claims.pop(pk)
         claim.confirmed_at = asked_at
-        if cancel_requested or status == "paused":
+        if cancel_requested or status == Status.PAUSED:
             claim.hear(status, bool(cancel_requested))
     if not claims:
         return []
@@ -95,23 +106,24 @@ def commit(session: Session, changes: Sequence[Change], *, wait: bool = False) -
 
 def _merge(changes: Sequence[Change]) -> dict[str, Any]:
     """The statement's parameters. It can touch a row only once, so later changes win here."""
-    steps: dict[tuple[int, int], Row] = {}
-    updates: dict[int, Row] = {}
-    consumed: dict[int, Row] = {}
-    emissions: list[Row] = []
+    steps: dict[tuple[int, int], StepRow] = {}
+    updates: dict[int, dict[str, Any]] = {}
+    consumed: dict[int, dict[str, Any]] = {}
+    emissions: list[dict[str, Any]] = []
     for change in changes:
         claim = change.claim
         for row in change.steps:
             steps[claim.pk, row["number"]] = row
-        if claim.crashes and any(row.get("sequence") for row in change.steps):
-            claim.crashes = 0
-            change.update = (change.update or {}) | {"progressed": True}
-        if change.update is not None:
-            updates[claim.pk] = updates.get(claim.pk, {}) | change.update
-        if change.consumed is not None:
-            consumed[change.consumed["id"]] = change.consumed
+        may_update = (
+            change.release or change.ending is not None or change.state_json or claim.crashes
+        )
+        if may_update and (update := _instance_columns(change)):
+            updates.setdefault(claim.pk, {}).update(update)
+        if change.consumption is not None:
+            event_id, step_key = change.consumption
+            consumed[event_id] = {"instance_id": claim.pk, "consumed_by": step_key}
         if change.emission is not None:
-            emissions.append(change.emission)
+            emissions.append({"instance_id": claim.pk, **change.emission._asdict()})
     parts = {
         "steps": list(steps.values()),
         "consumed": consumed,
@@ -119,6 +131,23 @@ def _merge(changes: Sequence[Change]) -> dict[str, Any]:
         "updates": updates,
     }
     return {name: rows for name, rows in parts.items() if rows}
+
+
+def _instance_columns(change: Change) -> dict[str, Any]:
+    columns: dict[str, Any] = {"release": True} if change.release else {}
+    if change.state_json is not None:
+        columns["state_json"] = change.state_json
+    if change.claim.crashes and any(row.get("sequence") for row in change.steps):
+        change.claim.crashes, columns["progressed"] = 0, True
+    match change.ending:
+        case Finish() as ending:
+            fields = zip(Finish._fields, ending, strict=True)
+            columns |= {name: value for name, value in fields if value is not None}
+        case Suspend() as ending:
+            columns |= ending._asdict() | {"status": Status.WAITING.value}
+        case HandBack():
+            columns["admission"] = change.claim.admission
+    return columns
 
 
 def _fenced(sql: Dialect, lock: str) -> str:
@@ -133,14 +162,18 @@ def _peek(sql: Dialect) -> str:
 
 
 @cache
-def _commit(sql: Dialect, parts: tuple[str, ...], ending: bool, wait: bool) -> Statement:
+def _commit(
+    sql: Dialect, parts: tuple[str, ...], rare: tuple[bool, bool], ending: bool, wait: bool
+) -> Statement:
+    steps = _STEP if rare[0] else _without(_STEP, _RARE["steps"])
+    updates = _UPDATE if rare[1] else _without(_UPDATE, _RARE["updates"])
     lock = sql.lock.removesuffix("SKIP LOCKED") if wait else sql.lock
     held = f"held AS (SELECT p.id, p.status, p.cancel_requested, p.awaited {_fenced(sql, lock)})"
     # IS TRUE makes it a hashed lookup rather than a join.
     is_held = "(r.instance_id IN (SELECT id FROM held)) IS TRUE"
     writes = []
     if "steps" in parts:
-        writes.append(_write_steps(sql, is_held))
+        writes.append(_write_steps(sql, steps, is_held))
     if "consumed" in parts:
         values = {"consumed_by": "r.consumed_by", "delivered_at": sql.now}
         ids = f"SELECT id FROM {sql.entries('consumed', _CONSUMED)} WHERE {is_held}"
@@ -159,25 +192,31 @@ def _commit(sql: Dialect, parts: tuple[str, ...], ending: bool, wait: bool) -> S
             f"SELECT id, 'ended' FROM held WHERE awaited AND (id IN ({ends})) IS TRUE"
         )
     if "updates" in parts:
-        writes.append(_update_instances(sql))
+        writes.append(_update_instances(sql, updates))
     return sql.together(held, writes, "SELECT id, status, cancel_requested FROM held")
 
 
-def _write_steps(sql: Dialect, is_held: str) -> str:
-    values = [sql.instant(name) if kind == "float8" else name for name, kind in _STEP.items()]
-    changing = [
-        name for name in _STEP if name not in ("instance_id", "number", "key", "created_at")
-    ]
+def _without(columns: Columns, names: set[str]) -> Columns:
+    return {name: kind for name, kind in columns.items() if name not in names}
+
+
+def _write_steps(sql: Dialect, sent: Columns, is_held: str) -> str:
+    values = {name: sql.instant(name) if kind == "float8" else name for name, kind in sent.items()}
+    for name, default in (("task", "''"), ("cancelled", "false")):
+        values[name] = f"COALESCE({name}, {default})" if name in sent else default
+    values["updated_at"] = sql.now
+    changing = ", ".join(f"{name} = excluded.{name}" for name in values if name not in _FIXED)
+    # A transaction of users' can overtake an older copy of its row that the writer still holds.
     return f"""
-        INSERT INTO {STEPS} ({", ".join(_STEP)})
-        SELECT {", ".join(values)} FROM {sql.rows("steps", _STEP)} WHERE {is_held}
-        ON CONFLICT (instance_id, number) DO UPDATE
-        SET {", ".join(f"{name} = excluded.{name}" for name in changing)}
-        WHERE {STEPS}.status <> 'completed'
+        INSERT INTO {STEPS} ({", ".join(values)})
+        SELECT {", ".join(values.values())} FROM {sql.rows("steps", sent)} WHERE {is_held}
+        ON CONFLICT (instance_id, run, number) DO UPDATE SET {changing}
+        WHERE {STEPS}.attempts <= excluded.attempts
+            AND ({STEPS}.status <> '{StepStatus.COMPLETED}' OR {STEPS}.kind IN {CLOCK_KINDS})
     """
 
 
-def _update_instances(sql: Dialect) -> str:
+def _update_instances(sql: Dialect, sent: Columns) -> str:
     # Compared here, on the locked row: a pause, a cancel or a wake that the passage has not seen
     # keeps the instance as it is, so that it runs again.
     applies = """(
@@ -185,16 +224,18 @@ def _update_instances(sql: Dialect) -> str:
         AND (r.status <> 'waiting' OR t.wakes = r.wakes)
     )"""
     ends = f"({applies} AND r.status <> 'waiting')"
+    progressed = "r.progressed" if "progressed" in sent else "false"
+    outcome = [name for name in OUTCOME_COLUMNS if name in sent]
+    replaced = [name for name in ("state_json", "admission") if name in sent]
     values = {
         "status": f"CASE WHEN {applies} THEN r.status ELSE t.status END",
         "due_at": f"CASE WHEN {applies} THEN {sql.instant('r.due_at')} ELSE t.due_at END",
         "completed_at": f"CASE WHEN {ends} THEN {sql.now} ELSE t.completed_at END",
-        **{name: f"CASE WHEN {ends} THEN r.{name} ELSE t.{name} END" for name in _OUTCOME},
-        "state_json": "COALESCE(r.state_json, t.state_json)",
-        "admission": "COALESCE(r.admission, t.admission)",
-        "crashes": f"CASE WHEN r.progressed OR {applies} THEN 0 ELSE t.crashes END",
+        **{name: f"CASE WHEN {ends} THEN r.{name} ELSE t.{name} END" for name in outcome},
+        **{name: f"COALESCE(r.{name}, t.{name})" for name in replaced},
+        "crashes": f"CASE WHEN {progressed} OR {applies} THEN 0 ELSE t.crashes END",
         "runner_id": "CASE WHEN r.release THEN NULL ELSE t.runner_id END",
         "token": "CASE WHEN r.release THEN t.token + 1 ELSE t.token END",
         "updated_at": sql.now,
     }
-    return sql.update(INSTANCES, "updates", _UPDATE, values, "SELECT id FROM held")
+    return sql.update(INSTANCES, "updates", sent, values, "SELECT id FROM held")

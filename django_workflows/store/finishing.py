@@ -1,38 +1,35 @@
-"""Ends of passages that bring more writes with them: hooks, and the next generation."""
+"""Ends of passages that bring more writes with them: hooks, and the next run."""
 
 from __future__ import annotations
 
 from ..db.session import Session
-from ..engine.records import Change
+from ..engine.changes import Change, Continue, Finish
 from ..models import WorkflowInstance
-from ..models.hooks import announce
-from ..models.status import FINISHED
+from ..models.hooks import queue_hooks
 from ..registry import registry
+from ..status import FINISHED, Status
 from .committing import commit
 
 
 def has_sequel(change: Change) -> bool:
-    update = change.update or {}
-    if "next_params_json" in update:
-        return True
-    return update.get("status") in FINISHED and bool(
-        registry.hooks["terminal"] or change.claim.definition.hook
-    )
+    if isinstance(change.ending, Finish):
+        return bool(registry.hooks["terminal"] or change.claim.definition.hook)
+    return isinstance(change.ending, Continue)
 
 
 def finish(session: Session, change: Change) -> None:
     """Commit the change and its sequel together, on the calling thread's own connection."""
-    claim, update = change.claim, change.update or {}
+    claim, ending = change.claim, change.ending
     row = WorkflowInstance.objects.filter(pk=claim.pk)
     with session.atomic():
         commit(session, [change], wait=True)
         if claim.lost:
             return
-        if "next_params_json" in update:
+        if isinstance(ending, Continue):
             if not claim.cancel_requested:
                 highest = registry.get(claim.definition.name)
-                row.continue_as_new(update["next_params_json"], highest.version)
+                row.continue_as_new(ending.params_json, highest.version)
         elif claim.definition.hook:
-            row.filter(status="complete").delete()
+            row.filter(status=Status.COMPLETE).delete()
         else:
-            announce("terminal", row.filter(status__in=FINISHED))
+            queue_hooks("terminal", row.filter(status__in=FINISHED))

@@ -9,12 +9,13 @@ from typing import TypeVar
 
 from ..db.deadline import query_deadline
 from ..db.session import Session
-from ..engine.records import Arrival, Change, Channel, ChildOutcome, Claim
+from ..engine.changes import Change
+from ..engine.records import Channel, ChildOutcome, Claim, Event
 from ..models.tables import EMISSIONS, caller_session
 from ..registry import Definition, Draft
-from . import children, finishing
+from . import children
 from .committing import commit
-from .looking import look
+from .events import fetch_events
 
 T = TypeVar("T")
 
@@ -28,9 +29,9 @@ class StoreHost(ABC):
     def read(self, work: Callable[[Session], T]) -> T:
         """Run some of the engine's queries, outside any transaction of users'."""
 
-    def look(self, claim: Claim, channels: Collection[Channel]) -> dict[Channel, Arrival]:
-        found = self.read(lambda session: look(session, {claim.pk: channels}))
-        return {channel: arrival for (_, channel), arrival in found.items()}
+    def fetch_events(self, claim: Claim, channels: Collection[Channel]) -> dict[Channel, Event]:
+        found = self.read(lambda session: fetch_events(session, {claim.pk: channels}))
+        return {channel: event for (_, channel), event in found.items()}
 
     def start_children(
         self,
@@ -54,9 +55,6 @@ class StoreHost(ABC):
             WHERE instance_id = %(pk)s AND step_key = %(key)s ORDER BY id
         """
         return [text for (text,) in self.read(lambda db: db.read(query, pk=claim.pk, key=key))]
-
-    def needs_transaction(self, change: Change) -> bool:
-        return finishing.has_sequel(change)
 
     def commit_with(
         self, session: Session, work: Callable[[], Change], timeout: float | None

@@ -16,11 +16,11 @@ from django.db.models.signals import post_delete, pre_delete
 from ..conf import settings
 from ..db.dialect import Dialect, Statement
 from ..db.session import Session
-from ..models import ChildLink, WorkflowInstance, WorkflowStep
-from ..models.status import BEYOND_RECALL, FINISHED
-from ..models.steering import InstanceQuerySet
+from ..models import ChildLink, WorkflowInstance
+from ..models.instance import InstanceQuerySet
 from ..models.tables import EMISSIONS, EVENTS, INSTANCES, LINKS, STEPS
 from ..registry import registry
+from ..status import BEYOND_RECALL, FINISHED
 
 _BATCH_SECONDS = 0.1
 _SMALLEST_BATCH = 10
@@ -121,12 +121,7 @@ def _unprotected() -> list[Combinable]:
 
 def _is_awaited() -> Exists:
     """An errored parent counts, because a retry needs its children."""
-    is_open = WorkflowStep.objects.filter(
-        instance=OuterRef("parent"),
-        number=OuterRef("step_number"),
-        status__in=["waiting", "errored"],
-    )
-    links = ChildLink.objects.filter(Exists(is_open), child=OuterRef("pk"))
+    links = ChildLink.objects.all().awaiting().filter(child=OuterRef("pk"))
     return Exists(links.exclude(parent__status__in=BEYOND_RECALL))
 
 

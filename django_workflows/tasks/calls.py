@@ -11,6 +11,8 @@ from django.tasks.base import TaskError
 from django.utils.module_loading import import_string
 
 from ..models import WorkflowInstance
+from ..monitoring.snapshot import Snapshot
+from ..status import OPEN_STEP, Status, StepStatus
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -71,20 +73,22 @@ def stored_result(instance: WorkflowInstance) -> TaskResult[..., Any]:
     failures = step.failures if step else []
     errors = [_error(each["class"], each["traceback"]) for each in failures]
     attempts = step.attempts if step else 0
-    if instance.status == "complete":
+    if instance.status == Status.COMPLETE:
         amend(result, status=TaskResultStatus.SUCCESSFUL, _return_value=instance.output)
     elif instance.is_finished:
         amend(result, status=TaskResultStatus.FAILED)
-        if step is None or step.status != "errored":
+        if step is None or step.status != StepStatus.ERRORED:
             cause = ": ".join(instance.error.values()) if instance.error else "It was terminated."
             errors.append(_error(_ENDED_FROM_OUTSIDE, instance.traceback or cause))
-    elif instance.runner_id:
+    elif Snapshot([instance]).runner(instance):
         amend(result, status=TaskResultStatus.RUNNING)
-        attempts += step is None or step.status == "waiting"
+        attempts += step is None or step.status in OPEN_STEP
     began = instance.started_at if attempts else None
     latest = began
     if step and attempts > 1:
-        latest = failures[-1]["started_at"] if step.status == "errored" else step.updated_at
+        # Rows that version 0.1 wrote have no `started_at`.
+        has_failed = step.status == StepStatus.ERRORED
+        latest = step.started_at or (failures[-1]["started_at"] if has_failed else step.updated_at)
     return amend(
         result,
         started_at=began,

@@ -13,12 +13,12 @@ from django.tasks.signals import task_finished, task_started
 from django.utils import timezone
 from django.utils.json import normalize_json
 
-from ..engine.steps import AsyncSteps, Steps
-from ..engine.transaction import current_tx
+from ..engine.steps.api import AsyncSteps, Steps
+from ..engine.steps.transaction import current_tx
 from ..engine.trigger import Trigger
 from ..errors import UnstorableValue
-from ..values.codec import encode
-from ..values.failures import format_traceback
+from ..serialization.codec import encode
+from ..serialization.exceptions import format_traceback
 from .calls import WORKER, Call, amend
 
 

@@ -15,7 +15,7 @@ from ..engine.scope import current_scope
 from ..errors import WorkflowUsageError
 
 _ENGINE = "django_workflows.engine."
-_HOSTS = ("django_workflows.store.", "django_workflows.testing.", "django_workflows.values.")
+_HOSTS = ("django_workflows.store.", "django_workflows.testing.", "django_workflows.serialization.")
 _LIBRARIES = ("django.", "django_workflows.", "asgiref.")
 _TRANSACTION_CONTROL = ("BEGIN", "SAVEPOINT", "RELEASE", "ROLLBACK")
 

@@ -2,41 +2,47 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
-from contextvars import Context
 from math import inf
 from typing import Any, Self
 
 from django.db.models import Q
 
+from ..async_methods import async_method
 from ..db import clock
-from ..engine.ending import run_passage
-from ..engine.loop import WorkflowLoop
+from ..engine import collector
+from ..engine.changes import Change
+from ..engine.drivers.base import BaseDriver
+from ..engine.drivers.plain import PlainDriver
+from ..engine.drivers.shared_loop import SharedLoop
+from ..engine.drivers.tasks import AsyncDriver
+from ..engine.lifecycle import run_passage
 from ..engine.passage import Passage
-from ..engine.records import Change, Claim
-from ..engine.tasks import TaskDriver
-from ..engine.threads import ThreadDriver, run_to_end
+from ..engine.protocols import Lull
+from ..engine.records import Claim
 from ..errors import WorkflowUsageError
 from ..models import RateMark, Wake, WorkflowInstance
-from ..models.status import UNFINISHED
 from ..registry import registry
+from ..runner.maintenance.cleanup import clean_up
+from ..runner.maintenance.schedules import CronScheduler
+from ..status import UNFINISHED
 from ..store.children import report_ended_children
-from ..store.limits import Gatekeeper
-from ..store.scheduling import Timetable
-from ..store.upkeep import tidy
+from ..store.limits.claimer import Claimer
 from ..store.waking import wake
 from ..values.durations import Duration, parse_duration
 from ..values.instants import to_datetime
-from ..values.twins import async_twin
 from .guard import forbid_queries_outside_steps
 from .host import HarnessHost
 
 _RUNNER_ID = -1
 _MAX_PASSAGES = 200_000
 _MAX_IDLE_TIMERS = 10_000
+_LONG_HISTORY = 50
+_BRIEF_TIMERS_SECONDS = 10
+"""How far brief asyncio timers may take the clock past the time that the test asked for."""
 _UNSET: Any = object()
 
 
@@ -51,15 +57,15 @@ class Harness:
             nullcontext if allow_queries else forbid_queries_outside_steps
         )
         self._definitions = registry.all
-        self._timetable: Timetable | None = None
+        self._cron: CronScheduler | None = None
         self._next_slot = inf
-        self._host = HarnessHost(replay, self._may_skip_to)
-        self._loop: WorkflowLoop | None = None
+        self._host = HarnessHost(replay, self._pass_lull)
+        self._loop: SharedLoop | None = None
         self._outer: clock.Simulation | None = None
         self._entered = self._busy = False
         self._skipped = 0.0
         """How far `advance` has moved the clock."""
-        self._horizon = -inf
+        self._horizon = self._asked_for = -inf
         self._timers_left = inf
         self._is_done: Callable[[], bool] = lambda: False
         self._next_deadline: float | None = None
@@ -87,12 +93,12 @@ class Harness:
         if error is not _UNSET and not issubclass(kind, BaseException):
             raise WorkflowUsageError(f"error= takes an exception or its class, not {error!r}.")
 
-        def stand_in(*args: Any) -> Any:
+        def mock(*args: Any) -> Any:
             if error is not _UNSET:
                 raise error
             return result
 
-        self._host.mocks[name] = stand_in
+        self._host.mocks[name] = mock
 
     def enable_schedules(self, *names: str) -> None:
         """Have these schedules, or all of them, fire from now on as time passes."""
@@ -100,7 +106,7 @@ class Harness:
             known = ", ".join(registry.schedules) or "none"
             raise WorkflowUsageError(f"There is no schedule {unknown[0]!r}. Defined: {known}.")
         chosen = [registry.schedules[name] for name in names or registry.schedules]
-        self._timetable = Timetable(chosen, lambda: None)
+        self._cron = CronScheduler(chosen, lambda: None)
         self.run_until_idle()
 
     def run_until_idle(self) -> None:
@@ -110,7 +116,7 @@ class Harness:
     def advance(self, duration: Duration) -> None:
         """Move the engine's clock, firing every timer on the way, in order."""
         self._run(parse_duration(duration).total_seconds())
-        tidy(self._host.session)
+        clean_up(self._host.session)
 
     def run_until(self, instance_pk: int, timeout: float | None) -> None:
         """What `instance.result()` does: pass time until the instance ends, or `timeout` has."""
@@ -118,8 +124,8 @@ class Harness:
         if not self._busy:
             self._run(inf if timeout is None else timeout, lambda: not unfinished.exists())
 
-    arun_until_idle = async_twin(run_until_idle)
-    aadvance = async_twin(advance)
+    arun_until_idle = async_method(run_until_idle)
+    aadvance = async_method(advance)
 
     def _run(self, seconds: float, is_done: Callable[[], bool] = lambda: False) -> None:
         if not self._entered:
@@ -133,16 +139,17 @@ class Harness:
             host.time = max(host.time, round(time.time() + self._skipped, 6))
         started = host.time
         self._busy, self._horizon = True, round(started + seconds, 6)
+        self._asked_for = self._horizon
         self._is_done, self._timers_left = is_done, _MAX_IDLE_TIMERS if seconds == inf else inf
         try:
             while self._run_due() is not None and not is_done():
                 self._timers_left -= 1
                 deadline = self._next_deadline or inf
-                if deadline > self._horizon or self._timers_left < 0:
+                if round(deadline, 6) > self._horizon or self._timers_left < 0:
                     break
                 host.time = max(host.time, deadline)
             if seconds != inf and not is_done():
-                host.time = self._horizon
+                host.time = max(host.time, self._horizon)
         finally:
             self._busy = False
             self._skipped += host.time - started
@@ -150,19 +157,19 @@ class Harness:
     def _run_due(self) -> float | None:
         """Run passages until none is due. Gives the next deadline."""
         session = self._host.session
-        if self._timetable is not None:
-            self._next_slot = self.now() + self._timetable.fire_due(session)
-        keeper = Gatekeeper(self._definitions())
+        if self._cron is not None:
+            self._next_slot = self.now() + self._cron.fire_due(session)
+        claimer = Claimer(self._definitions())
         for _ in range(_MAX_PASSAGES):
             woken = wake(session, _RUNNER_ID)
             if woken.children_ended:
                 report_ended_children(session)
-            claims = keeper.claim(session, _RUNNER_ID, 1)
+            claims = claimer.claim(session, _RUNNER_ID, 1)
             for claim in claims:
-                with self._guard(claim), self._host.as_if_autocommit():
+                with self._guard(claim), self._host.as_if_autocommit(), collector.watching():
                     self._run_passage(claim)
-            if not (claims or woken.instances or woken.children_ended or keeper.has_more):
-                deadline = min(woken.next_deadline or inf, keeper.opens_at)
+            if not (claims or woken.instances or woken.children_ended or claimer.has_more):
+                deadline = min(woken.next_deadline or inf, claimer.opens_at)
                 self._next_deadline = None if deadline == inf else deadline
                 # Schedules never run out, so alone they keep no endless `result()` going.
                 if self._next_slot <= (self._next_deadline or self._horizon) < inf:
@@ -172,6 +179,22 @@ class Harness:
             f"The workflows are still busy after {_MAX_PASSAGES:,} passages. A loop that never "
             "ends needs a sleep or a wait in it."
         )
+
+    def _pass_lull(self, claim: Claim, lull: Lull) -> float | None:
+        """Pass the time without suspending, where nothing else could happen in it."""
+        host, deadline = self._host, lull.deadline
+        if deadline is None:
+            return None
+        if lull.has_brief_timer(host.time) and host.time >= self._asked_for:
+            # A runner would not count this as waiting, so the test need not either.
+            latest = self._asked_for + _BRIEF_TIMERS_SECONDS
+            self._horizon = max(self._horizon, min(deadline, latest))
+        if host.replays or lull.replay_steps < _LONG_HISTORY:
+            return None
+        if not host.on_own_thread(lambda: self._may_skip_to(claim, deadline)):
+            return None
+        host.time = max(host.time, deadline)
+        return 1e-3
 
     def _may_skip_to(self, claim: Claim, deadline: float) -> bool:
         sooner = Q(status="active") | Q(status="waiting", due_at__lte=to_datetime(deadline))
@@ -185,24 +208,22 @@ class Harness:
 
     def _run_passage(self, claim: Claim) -> None:
         host = self._host
+        passage, workers = Passage(claim, host), host.workers
+        ended: Future[Change] = Future()
+
+        def drive(driver: BaseDriver) -> None:
+            driver.start(run_passage(driver), ended.set_result)
+
         if claim.definition.is_async:
-            change = self._run_async(claim)
+            loop = self._loop = self._loop or SharedLoop()
+            ended.add_done_callback(lambda _: workers.run(lambda: None))
+            loop.post(lambda each: drive(AsyncDriver(each, loop)), passage)
+            while not ended.done():
+                workers.jobs.get()()
         else:
-            change = run_to_end(run_passage(Passage(claim, host, ThreadDriver)))
+            drive(PlainDriver(passage))
         if claim.fault is not None and host.is_interruption(claim.fault):
             raise claim.fault
-        while not host.workers.jobs.empty():
-            host.workers.jobs.get()()
-        host.finish(change)
-
-    def _run_async(self, claim: Claim) -> Change:
-        async def run() -> Change:
-            return await run_passage(Passage(claim, self._host, TaskDriver))
-
-        self._loop = self._loop or WorkflowLoop()
-        jobs = self._host.workers.jobs
-        future = Context().run(asyncio.run_coroutine_threadsafe, run(), self._loop)
-        future.add_done_callback(lambda _: jobs.put(lambda: None))
-        while not future.done():
-            jobs.get()()
-        return future.result()
+        while workers.run_next():
+            pass
+        host.finish(ended.result())

@@ -5,91 +5,57 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from functools import partial
-from queue import SimpleQueue
 from threading import get_ident
 from typing import Any, TypeVar
 
+from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ..db.session import Session
+from ..engine.changes import Change, Finish, Suspend
 from ..engine.log import logger
-from ..engine.records import Change, Claim
-from ..engine.transaction import fulfil
-from ..errors import StepTimeoutError
+from ..engine.protocols import Lull
+from ..engine.records import Claim
 from ..models.tables import caller_session
 from ..store import finishing
 from ..store.committing import commit
 from ..store.host import StoreHost
 from .autocommit import forgive_failed_query, stand_alone
+from .workers import OwnThread
 
 T = TypeVar("T")
 
-_LONG_HISTORY = 50
-
-
-class OwnThread(Executor):
-    """Stands in for every pool. Jobs run in order, whenever the test's thread has to wait."""
-
-    size = 1
-
-    def __init__(self) -> None:
-        self.jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
-
-    def run(self, work: Callable[[], object], *, first: bool = False) -> OwnThread:
-        self.jobs.put(work)
-        return self
-
-    def abandon(self) -> None:
-        """The job holds the only thread, so there is nothing to replace it with."""
-
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future: Future[T] = Future()
-        self.run(partial(fulfil, future, partial(fn, *args, **kwargs)))
-        return future
-
-    def step_in(self) -> None:
-        """The test's connection is left as it is."""
-
-    def wait(self, inbox: SimpleQueue[T], timeout: float | None) -> T | None:
-        while inbox.empty():
-            if self.jobs.empty():
-                return None
-            self.jobs.get()()
-        return inbox.get()
-
-    def within(self, seconds: float, work: Callable[[], T]) -> T:
-        """The callback cannot be left behind, so it is judged when it returns."""
-        started = time.monotonic()
-        try:
-            return work()
-        finally:
-            if time.monotonic() - started > seconds:
-                raise StepTimeoutError.after(seconds)
-
 
 class HarnessHost(StoreHost):
-    def __init__(self, replay: bool, may_skip_to: Callable[[Claim, float], bool]) -> None:
+    def __init__(self, replays: bool, linger: Callable[[Claim, Lull], float | None]) -> None:
         self.session = caller_session()
         self.time = round(time.time(), 6)
         self.clock: Callable[[], float] = lambda: self.time
         self.mocks: dict[str, Callable[..., Any]] = {}
         self.workers = self.readers = OwnThread()
+        self.replays = replays
+        self.linger = linger
         self.depth = 0
         """How many atomic blocks the test itself has open."""
-        self._replay = replay
-        self._may_skip_to = may_skip_to
+        self._depths: list[tuple[BaseDatabaseWrapper, int]] = []
         self._unsent: deque[Change] = deque()
         self._thread = get_ident()
         self._hooks = 0
+        self._stopwatch: tuple[float, float] | None = None
+        """The engine's time and the real one, when callbacks began to run beside a deadline."""
 
     def adopt_thread(self) -> None:
         self.session = caller_session()
         self.depth = len(self.session.connection.atomic_blocks)
+        self._depths = [(each, len(each.atomic_blocks)) for each in connections.all()]
         self._thread = get_ident()
         self._hooks = len(self.session.connection.run_on_commit)
+
+    def on_own_thread(self, work: Callable[[], T]) -> T:
+        return work() if get_ident() == self._thread else self.workers.submit(work).result()
 
     def as_if_autocommit(self) -> AbstractContextManager[None]:
         connection: BaseDatabaseWrapper = self.session.connection
@@ -98,12 +64,21 @@ class HarnessHost(StoreHost):
     def now(self) -> float:
         return self.clock()
 
+    def seconds_until(self, deadline: float) -> float:
+        """The clock stands still, but jumps to a deadline that callbacks have really outlasted."""
+        now = self.now()
+        if self._stopwatch is None or self._stopwatch[0] != now:
+            self._stopwatch = now, time.monotonic()
+        seconds = deadline - now - (time.monotonic() - self._stopwatch[1])
+        if seconds <= 0:
+            self.time = max(self.time, deadline)
+        return seconds
+
     def send(self, change: Change) -> None:
         self._unsent.append(change)
-        if get_ident() != self._thread:
-            self.workers.run(self._flush)
+        self.workers.run(self._flush)
 
-    def commit(self, send: Callable[[Callable[[], object]], Change]) -> None:
+    def commit(self, send: Callable[[Callable[[], object]], object]) -> None:
         send(lambda: None)
         self._flush()
 
@@ -139,14 +114,17 @@ class HarnessHost(StoreHost):
         hooks = self.session.connection.run_on_commit
         while len(hooks) > self._hooks:
             _run_hook(hooks.pop(self._hooks)[1])
-        if self._replay and any(row.get("sequence") for row in change.steps):
-            change.claim.halt()
+        if self.replays and any(row.get("sequence") for row in change.steps):
+            change.claim.replay_wanted = True
 
     def finish(self, change: Change) -> None:
         self._flush()
-        if self._replay and change.claim.halted and not change.claim.fault:
+        claim = change.claim
+        if isinstance(change.ending, Finish | Suspend):
+            self._stopwatch = None
+        if claim.replay_wanted and isinstance(change.ending, Finish) and not claim.fault:
             # The end, too, must come out of a replay.
-            change = Change(change.claim, update={"release": True}) if _ends(change) else change
+            change = Change(claim, release=change.release)
         if finishing.has_sequel(change):
             finishing.finish(self.session, change)
         else:
@@ -155,19 +133,10 @@ class HarnessHost(StoreHost):
     def read(self, work: Callable[[Session], T]) -> T:
         return work(self.session)
 
-    def linger(self, claim: Claim, deadline: float | None) -> float | None:
-        """Pass the time without suspending, where nothing else could happen in it."""
-        if deadline is None or self._replay or len(claim.history) < _LONG_HISTORY:
-            return None
-        skip = partial(self._may_skip_to, claim, deadline)
-        if not (skip() if get_ident() == self._thread else self.workers.submit(skip).result()):
-            return None
-        self.time = max(self.time, deadline)
-        return 1e-3
-
-    def in_transaction(self) -> bool:
-        blocks = self.session.connection.atomic_blocks
-        return get_ident() == self._thread and len(blocks) > self.depth
+    def in_transaction(self, *, on_any_database: bool = False) -> bool:
+        depths = self._depths if on_any_database else [(self.session.connection, self.depth)]
+        is_deeper = any(len(each.atomic_blocks) > depth for each, depth in depths)
+        return is_deeper and get_ident() == self._thread
 
     def is_transient(self, error: BaseException) -> bool:
         return False
@@ -176,15 +145,8 @@ class HarnessHost(StoreHost):
         """Ctrl-C, and pytest's own ways of ending a test."""
         return isinstance(error, KeyboardInterrupt) or hasattr(error, "pytrace")
 
-    def stand_in(self, name: str) -> Callable[..., Any] | None:
-        return self.mocks.get(name)
-
     def orm_executor(self) -> Executor:
         return self.workers
-
-
-def _ends(change: Change) -> bool:
-    return (change.update or {}).get("status") not in (None, "waiting")
 
 
 def _run_hook(hook: Callable[[], object]) -> None:

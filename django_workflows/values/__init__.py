@@ -1,1 +1,1 @@
-"""What can be stored and how it is spelled: values, errors and durations."""
+"""The small values that definitions and steps take: durations, names, retries and limits."""

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from ..errors import InvalidDuration
 
-_LAST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+LAST_INSTANT = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 def to_datetime(seconds: float) -> datetime:
@@ -37,4 +37,4 @@ def to_seconds(when: object) -> float:
             f"{when} has no time zone, so it could mean several instants. Give an aware datetime, "
             "for example from django.utils.timezone.make_aware()."
         )
-    return min(max(as_aware(when).timestamp(), 0.0), _LAST)
+    return min(max(as_aware(when).timestamp(), 0.0), LAST_INSTANT)

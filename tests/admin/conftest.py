@@ -1,13 +1,5 @@
-from datetime import timedelta
-
 import pytest
 from django.contrib.auth.models import Permission, User
-from django.db import connection
-from django.utils import timezone
-
-from django_workflows.db.presence import presence_lock
-from django_workflows.models import WorkflowRunner
-from django_workflows.registry import registry
 
 
 @pytest.fixture
@@ -40,23 +32,3 @@ def staff(db, client):
 @pytest.fixture
 def operator(staff):
     return staff("view", "add", "change", "delete", "signal")
-
-
-@pytest.fixture
-def live_runner(db):
-    """The row, and on SQLite the lock, of a runner that has every workflow."""
-    now = timezone.now()
-    runner = WorkflowRunner.objects.create(
-        host="worker-1",
-        pid=41,
-        concurrency=16,
-        workflows=[[each.name, each.version] for each in registry.all()],
-        timeout=timedelta(days=365),
-        started_at=now,
-        heartbeat_at=now,
-    )
-    if connection.vendor != "sqlite":
-        yield runner
-        return
-    with presence_lock(connection, runner.pk):
-        yield runner

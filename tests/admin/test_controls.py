@@ -2,8 +2,10 @@ import pytest
 from django.contrib.admin.models import DELETION, LogEntry
 from django.test import Client
 
-from django_workflows.admin import operating
+from django_workflows.admin import actions
+from django_workflows.admin.controls import CONTROLS
 from django_workflows.models import WorkflowEvent, WorkflowInstance, WorkflowStep
+from django_workflows.models.operations import APPLIES_TO
 
 from . import workflows
 from .pages import BUTTONS, LIST, action_of, admin_log, bulk, buttons_in, messages_of, page_of
@@ -144,7 +146,7 @@ def test_the_stock_delete_address_works(operator, run):
 
 
 def test_a_bulk_action_takes_the_whole_filtered_list(operator, monkeypatch):
-    monkeypatch.setattr(operating, "_AT_ONCE", 50)
+    monkeypatch.setattr(actions, "_AT_ONCE", 50)
     first, *_rest = workflows.approval.start_batch([{}] * 120)
     workflows.quick.start(id="other")
     address = f"{LIST}?workflow_name=admin-approval"
@@ -183,3 +185,7 @@ def test_one_bad_instance_does_not_stop_the_rest(operator, run):
 
     assert statuses() == {"good": "active", "bad": "complete"}
     assert messages_of(response)[1].startswith("admin-typed/bad: Invalid params")
+
+
+def test_every_operation_has_a_control():
+    assert CONTROLS.keys() == APPLIES_TO.keys()

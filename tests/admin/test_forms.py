@@ -33,9 +33,10 @@ def test_empty_params_stay_what_they_are(operator, text, params):
 @pytest.mark.parametrize(
     ("field", "value", "cause"),
     [
-        ("params", "{'number': 1}", "line 1, column 2"),
+        ("params", "{'number': 1}", "line 1 column 2"),
         ("params", '{"number": "x"}', "total: Field required"),
-        ("params", "[" * 100_000, "nested too deeply"),
+        ("params", "[" * 100_000, "recursion limit"),
+        ("params", '{"total": 1, "total": 2}', "appears twice"),
         ("id", "a/b", "contains '/'"),
         ("id", "taken", "is taken"),
         ("delay", "5", "Add a unit"),

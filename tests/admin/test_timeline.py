@@ -3,6 +3,7 @@ from hypothesis import strategies as st
 
 from django_workflows.admin.axis import Axis
 from django_workflows.admin.timeline import Row, _as_tree
+from django_workflows.models import WorkflowStep
 
 DAY = 86_400
 
@@ -41,7 +42,7 @@ def test_branches_are_kept_together_and_an_undo_comes_last():
         "all:b>branch:2>do:x#1",
         "do:a>undo:a",
     ]
-    rows = _as_tree([Row(key) for key in keys])
+    rows = _as_tree([Row(WorkflowStep(key=key)) for key in keys])
     assert [(row.depth, row.branch, row.name) for row in rows] == [
         (0, "", "a"),
         (0, "", "b"),

@@ -43,6 +43,7 @@ BAD_VALUES = {
     "a million digits": (b"9" * 1_000_000, INVALID, "out of range"),
     "a large value": (b'"%s"' % (b"a" * 2000), TOO_LARGE, "MAX_VALUE_SIZE"),
     "a large body": (b'"%s"' % (b"a" * 3_000_000), TOO_LARGE, "DATA_UPLOAD_MAX_MEMORY_SIZE"),
+    "a key twice": (b'{"a": 1, "a": 2}', INVALID, "'a' appears twice"),
     "cut short": (b'{"a": ', INVALID, "line 1"),
 }
 

@@ -69,7 +69,7 @@ def test_history_has_a_thousand_of_each_a_page(api, workflow_harness):
 
 
 def test_each_list_of_the_history_keeps_its_own_place(api, workflow_harness, monkeypatch):
-    monkeypatch.setattr("django_workflows.api.reading.HISTORY_PAGE", 1)
+    monkeypatch.setattr("django_workflows.api.queries.HISTORY_PAGE", 1)
     instance = workflows.count.start(3, id="c")
     workflow_harness.run_until_idle()
     for number in range(4):

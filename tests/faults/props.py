@@ -8,8 +8,9 @@ from django.db.models import F
 
 from django_workflows import current_tx, workflow
 from django_workflows.models import WorkflowInstance, WorkflowRunner, WorkflowStep
-from django_workflows.models.status import UNFINISHED
+from django_workflows.status import UNFINISHED
 from tests.support.journal import Gate, Journal
+from tests.support.probes import write
 from tests.support.waiting import eventually
 from tests.testapp.models import Account, Entry
 
@@ -22,10 +23,6 @@ GATE = Gate("gate")
 def note(label):
     RUNS.record(label)
     return os.getpid()
-
-
-def write(label):
-    Entry.objects.create(label=label)
 
 
 def hold_first():

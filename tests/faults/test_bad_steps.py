@@ -116,9 +116,10 @@ def test_step_100001_is_refused(runner):
         f"""
         WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < %s)
         INSERT INTO {WorkflowStep._meta.db_table}
-            (instance_id, number, sequence, key, status, attempts, created_at, updated_at)
+            (instance_id, number, sequence, key, status, attempts, created_at, updated_at,
+                run, kind, task)
         SELECT %s, n, n, CASE n WHEN 1 THEN 'do:s' ELSE 'do:s#' || (n - 1) END, 'completed', 1,
-            CURRENT_TIMESTAMP, CURRENT_TIMESTAMP
+            CURRENT_TIMESTAMP, CURRENT_TIMESTAMP, 1, 'do', ''
         FROM counter
         """,
         LIMITS.MAX_STEPS - 1,

@@ -9,7 +9,6 @@ from django.db import connection, transaction
 
 from django_workflows import workflow
 from django_workflows.models import WorkflowInstance, WorkflowRunner
-from django_workflows.models.runner import QUARANTINE
 from tests.support.journal import Gate
 from tests.support.waiting import eventually
 
@@ -116,7 +115,7 @@ def test_suspect_that_waits_for_a_thread_stays_apart(runner):
     GATE.wait_until_reached()
     with transaction.atomic():
         suspect = WorkflowInstance.objects.filter(pk=bystander.start().pk)
-        suspect.update(crashes=2, runner_id=QUARANTINE)
+        suspect.update(crashes=2, quarantined=True)
     eventually(suspect.filter(token=1).exists)
     # Others that wait so long are handed back.
     time.sleep(1)

@@ -9,6 +9,7 @@ from django.db import connection
 
 from django_workflows import current_tx, workflow
 from django_workflows.models import WorkflowRunner
+from tests.support.probes import write
 from tests.support.waiting import eventually
 from tests.testapp.models import Account
 
@@ -27,7 +28,6 @@ from .props import (
     other_backends,
     query,
     start_errands,
-    write,
 )
 from .proxy import Link
 

@@ -12,6 +12,7 @@ from django.db import connection
 
 from django_workflows import workflow
 from django_workflows.models import WorkflowInstance, WorkflowRunner
+from tests.support.probes import write
 from tests.support.processes import database_url
 from tests.support.waiting import eventually
 from tests.testapp.models import Account
@@ -31,7 +32,6 @@ from .props import (
     query,
     start_errands,
     statuses,
-    write,
 )
 from .proxy import through
 

@@ -38,6 +38,7 @@ def parse_arguments():
     add("--seed", type=int, default=1, help="for the instances and the faults")
     add("--timeout", type=positive, default=3, help="RUNNER_TIMEOUT, in seconds")
     add("--patience", type=positive, default=30, help="seconds without progress that mean stuck")
+    add("--staged", action="store_true", help="two staged races, in place of load and faults")
     add("--without", choices=["fence", "wake-counter"], help="a safeguard to remove")
     add("--logs", type=Path, help="where to keep the logs of a failure, if not in the temp folder")
     return parser.parse_args()

@@ -13,7 +13,7 @@ from django.db.models import F, Sum
 
 from django_workflows.engine.keys import parse_key
 from django_workflows.models import Wake, WorkflowEvent, WorkflowInstance, WorkflowStep
-from django_workflows.models.status import UNFINISHED
+from django_workflows.status import UNFINISHED
 from tests.testapp.models import Account, Entry
 
 from . import mix

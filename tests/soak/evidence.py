@@ -6,7 +6,7 @@ import secrets
 import time
 from typing import NamedTuple
 
-from django_workflows.engine.scope import active_scope
+from django_workflows.engine.scope import current_scope
 from tests.support.journal import Journal
 
 
@@ -57,7 +57,7 @@ def step_name(pk, generation, key):
 
 
 def note_run(writes=False):
-    attempt = active_scope().attempt
+    attempt = current_scope.get().attempt
     claim = attempt.passage.claim
     step = step_name(claim.pk, claim.generation, attempt.record.key)
     nonce = secrets.token_hex(5)
@@ -74,7 +74,7 @@ def seen(nonce):
 
 def ask(topic):
     """Have the site send this instance an event. Gives the key to wait for."""
-    claim = active_scope().passage.claim
+    claim = current_scope.get().passage.claim
     key = f"{claim.generation}:{topic}"
     QUESTIONS.record([claim.definition.name, claim.instance_id, key])
     return key

@@ -137,6 +137,9 @@ class Fleet:
             each for each in self.everyone if each.wait() and each not in self._killed
         ]
 
+    def note_silence(self, silence):
+        self._silences.append(silence)
+
     def silences(self):
         """Those that faults caused, and those that an overloaded machine did."""
         rejoins = [

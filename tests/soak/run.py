@@ -8,9 +8,9 @@ from django.core.management import call_command
 from django.db.models import Max
 
 from django_workflows.models import WorkflowEvent, WorkflowInstance
-from django_workflows.models.status import UNFINISHED
+from django_workflows.status import UNFINISHED
 
-from . import checker, mix
+from . import checker, mix, races
 from .fleet import Fleet
 from .traffic import Site, patiently
 
@@ -25,11 +25,14 @@ def soak(options, cluster, directory):
     call_command("migrate", verbosity=0)
     site = Site(Random(f"{options.seed} site"))
     random = Random(f"{options.seed} faults")
-    modules = [mix.__name__, *(["tests.soak.sabotage"] if options.without else [])]
+    modules = [mix.__name__, races.__name__, *(["tests.soak.sabotage"] if options.without else [])]
     began = time.monotonic()
     with Fleet(cluster, directory, random, options.timeout, modules) as fleet, site.answering():
         fleet.wait_until_joined()
-        _load(site, fleet, _plan(random, options), options)
+        if options.staged:
+            races.stage(site, fleet)
+        else:
+            _load(site, fleet, _plan(random, options), options)
         _settle(site, options.patience)
         fleet.stop()
     return _report(checker.Facts(site, fleet, time.monotonic() - began))
@@ -44,7 +47,7 @@ def _plan(random, options):
 
 
 def _load(site, fleet, plan, options):
-    ready = WorkflowInstance.objects.filter(status="active", runner_id=None)
+    ready = WorkflowInstance.objects.ready()
     while (left := options.instances - len(site.started)) > 0:
         site.start(min(left, _BATCH))
         if not _wait_until(lambda: ready[: _BACKLOG + 1].count() <= _BACKLOG, options.patience * 4):

@@ -8,36 +8,39 @@ import pytest
 from tests.support.postgres import PostgresNotInstalled, find_binaries
 from tests.support.processes import ROOT
 
-pytestmark = [pytest.mark.postgres, pytest.mark.timeout(400)]
+pytestmark = pytest.mark.postgres
 
 
-@pytest.mark.parametrize(
-    ("options", "broken"),
-    [
-        (
-            "--without=fence --instances=1500 --faults=3 --kinds=freeze --timeout=1",
-            "outcomes are stored before use and never change",
-        ),
-        ("--without=wake-counter --instances=1000 --faults=1 --kinds=stutter", "nothing is stuck"),
-    ],
-    ids=["fence", "wake-counter"],
-)
-def test_soak_fails_without_a_safeguard(options, broken, tmp_path):
+@pytest.fixture(autouse=True)
+def _needs_postgres():
     try:
         find_binaries()
     except PostgresNotInstalled as error:
         pytest.skip(str(error))
-    # Whether a fault strikes where the safeguard matters depends on timing.
-    for seed in range(1, 9):
-        status, report = soak(f"--seed={seed}", f"--logs={tmp_path}", *options.split())
-        if f"VIOLATED: {broken}" in report:
-            break
-    assert f"VIOLATED: {broken}" in report
+
+
+def test_the_staged_races_break_nothing(tmp_path):
+    status, report = soak(tmp_path)
+    assert status == 0, report
+
+
+def test_a_missing_fence_is_caught(tmp_path):
+    status, report = soak(tmp_path, "--without=fence")
+    assert "VIOLATED: completed steps never run again" in report
     assert status == 1
 
 
-def soak(*options):
-    command = [sys.executable, "-m", "tests.soak", "--patience=3", *options]
+def test_a_missing_wake_counter_is_caught(tmp_path):
+    status, report = soak(tmp_path, "--without=wake-counter", "--patience=2")
+    assert "soak-unheard is still waiting" in report
+    assert "VIOLATED: nothing is stuck" in report
+    assert status == 1
+
+
+def soak(logs, *options):
+    # The races freeze a runner, which must not be taken for dead meanwhile.
+    staged = ["--staged", "--timeout=60", f"--logs={logs}"]
+    command = [sys.executable, "-m", "tests.soak", *staged, *options]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
         try:
             report = process.communicate()[0].decode()

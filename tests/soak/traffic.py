@@ -10,7 +10,7 @@ from django.db import connection
 
 from django_workflows import InstanceTerminal, get_workflow
 from django_workflows.models import WorkflowInstance
-from django_workflows.runner.persistence import persist
+from django_workflows.runner.retrying import keep_trying
 from tests.testapp.models import Account
 
 from . import mix
@@ -22,7 +22,7 @@ ANY = (*GENTLE, "terminate", "restart")
 
 
 def patiently(work):
-    return persist(work, connection.close)
+    return keep_trying(work, connection.close)
 
 
 class Site:

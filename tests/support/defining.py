@@ -1,6 +1,7 @@
 """Pytest plugin: fixtures for tests that define workflows and run them in a harness."""
 
 import sys
+from copy import copy
 from importlib.util import module_from_spec, spec_from_file_location
 
 import pytest
@@ -9,7 +10,7 @@ from django_workflows.definitions.actions import actions
 from django_workflows.registry import registry
 
 from .docs import blocks
-from .flavours import FLAVOURS
+from .flavours import FLAVOURS, flavoured
 
 
 @pytest.fixture(params=FLAVOURS)
@@ -25,6 +26,39 @@ def harness(request, db):
 
     with Harness(replay=request.param == "replayed") as harness:
         yield harness
+
+
+@pytest.fixture
+def define(flavour):
+    """Decorates an `async def` body, which becomes a workflow of each flavour in turn."""
+    return lambda body, **options: flavoured(flavour, f"{body.__name__}-{flavour}", body, **options)
+
+
+@pytest.fixture
+def run(request, define, db):
+    """Decorates a body, and gives its instance once that has gone as far as it can at once.
+
+    It runs in `harness` if the test uses that fixture, and otherwise in `workflow_harness`.
+    """
+    name = "harness" if "harness" in request.fixturenames else "workflow_harness"
+    harness = request.getfixturevalue(name)
+
+    def run(body, params=None, **options):
+        instance = define(body, **options).start(params)
+        harness.run_until_idle()
+        instance.refresh_from_db()
+        return instance
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def _own_registry(monkeypatch):
+    """Forget the workflows that a test defines."""
+    for name in ("versions", "hooks"):
+        copies = {key: copy(each) for key, each in getattr(registry, name).items()}
+        monkeypatch.setattr(registry, name, copies)
+    monkeypatch.setattr(registry, "clashes", [])
 
 
 @pytest.fixture

@@ -3,8 +3,13 @@
 import json
 import logging
 import shlex
+from datetime import timedelta
 
 import pytest
+from django.db import connection
+from django.utils import timezone
+
+from django_workflows.registry import registry
 
 from .journal import DIRECTORY_VARIABLE, Journal
 from .postgres import PostgresCluster, PostgresNotInstalled
@@ -67,6 +72,27 @@ def start_runner(start_python):
         return start_python("-m", "django", "run_workflows", *args, env=configuration | (env or {}))
 
     return start
+
+
+@pytest.fixture
+def live_runner(db):
+    """The row, and on SQLite the lock, of a runner that has every workflow."""
+    # Plugins load before Django's apps do.
+    from django_workflows.db.backends import backend_of
+    from django_workflows.models import WorkflowRunner
+
+    now = timezone.now()
+    runner = WorkflowRunner.objects.create(
+        host="worker-1",
+        pid=41,
+        concurrency=16,
+        workflows=[[each.name, each.version] for each in registry.all()],
+        timeout=timedelta(days=365),
+        started_at=now,
+        heartbeat_at=now,
+    )
+    with backend_of(connection).liveness_lock(connection, runner.pk):
+        yield runner
 
 
 @pytest.fixture

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from django_workflows.duration_parser import MAX_DURATION
 from django_workflows.errors import InvalidDuration
-from django_workflows.values.durations import MAX_DURATION, format_duration, parse_duration
+from django_workflows.values.durations import format_duration, parse_duration
 
 
 @pytest.mark.parametrize(

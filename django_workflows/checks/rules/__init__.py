@@ -8,7 +8,7 @@ from django.core.checks import CheckMessage, Warning, register
 
 from ...registry import registry
 from ..configuration import TAG
-from .reading import read_workflow
+from .analysis import read_workflow
 from .sources import Sources
 
 

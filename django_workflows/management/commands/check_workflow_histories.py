@@ -8,13 +8,13 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError
 from tqdm import tqdm
 
+from ...compatibility.histories import Finding, check_histories
+from ...compatibility.replay_check import Problem
 from ...models import WorkflowInstance
-from ...models.status import UNFINISHED
-from ...models.steering import InstanceQuerySet
+from ...models.instance import InstanceQuerySet
 from ...models.tables import caller_session
 from ...registry import registry
-from ...store.auditing import Finding, audit
-from ...store.rehearsal import Problem
+from ...status import UNFINISHED, Status
 
 _IDS_SHOWN = 10
 _PROBLEMS_SHOWN = 50
@@ -44,7 +44,7 @@ class Command(BaseCommand):
         self.verbosity = options["verbosity"]
         self.problems: dict[tuple[str, int, Problem], _Affected] = {}
         try:
-            checked, failed = self._audit(_choose(options["workflow"], options["include_errored"]))
+            checked, failed = self._check(_choose(options["workflow"], options["include_errored"]))
         except DatabaseError as error:
             raise CommandError(
                 f"The instances cannot be read: {error}\nHave you run `migrate`?"
@@ -61,13 +61,13 @@ class Command(BaseCommand):
         if self.verbosity:
             self.stdout.write(self.style.SUCCESS(f"All {checked:,} instance(s) fit this code."))
 
-    def _audit(self, instances: InstanceQuerySet) -> tuple[int, int]:
+    def _check(self, instances: InstanceQuerySet) -> tuple[int, int]:
         checked = failed = 0
         # Unwrapped, because Django's wrapper ends each write with a newline.
         stream = self.stderr._out
         hidden = None if self.verbosity == 1 else True
         with tqdm(total=instances.count(), file=stream, disable=hidden, leave=False) as bar:
-            for finding in audit(caller_session(), instances):
+            for finding in check_histories(caller_session(), instances):
                 bar.update()
                 checked += 1
                 if finding.problem is not None:
@@ -87,7 +87,7 @@ class Command(BaseCommand):
 
 
 def _choose(names: list[str] | None, include_errored: bool) -> InstanceQuerySet:
-    statuses = [*UNFINISHED, "errored"] if include_errored else UNFINISHED
+    statuses = [*UNFINISHED, Status.ERRORED] if include_errored else UNFINISHED
     instances = WorkflowInstance.objects.filter(status__in=statuses)
     for name in names or ():
         if registry.find(name) is None and not instances.filter(workflow_name=name).exists():

@@ -7,8 +7,8 @@ from django.core.management.base import BaseCommand, CommandParser
 from django.db.models import Q
 from tqdm import tqdm
 
-from ...models.status import FINISHED
 from ...models.tables import caller_session
+from ...status import FINISHED
 from ...store.pruning import Pruning
 from ..arguments import duration, lowered, workflow_name
 

@@ -18,7 +18,7 @@ from ...db.transient import is_transient
 from ...models import WorkflowRunner
 from ...models.tables import caller_session
 from ...registry import Definition, registry
-from ...runner.console import set_up_logging
+from ...runner.console import console_logging
 from ...runner.process import Options, Runner
 from ...runner.supervisor import SUPERVISED, Supervisor
 from ...testing.burst import InlineBurst
@@ -46,13 +46,16 @@ class Command(BaseCommand):
 
     def run_from_argv(self, argv: list[str]) -> None:
         self._is_the_program = True
-        # Start-up's objects live for ever, and passages make many that die at once.
+        # Start-up's objects live for ever, and a thousand passages hold many that form no cycles.
         gc.freeze()
-        gc.set_threshold(10_000)
+        gc.set_threshold(200_000)
         super().run_from_argv(argv)
 
     def handle(self, *args: str, **options: Any) -> None:
-        set_up_logging(options["verbosity"])
+        with console_logging(options["verbosity"]):
+            self._handle(options)
+
+    def _handle(self, options: dict[str, Any]) -> None:
         try:
             # call_command() does not parse keyword arguments.
             grace = duration(options["shutdown_grace"]).total_seconds()

@@ -7,9 +7,9 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from pydantic import PydanticUserError
 
-from ...definitions.contracts.contract import Contract
-from ...definitions.contracts.folder import Folder
-from ...definitions.contracts.review import Verdict, review
+from ...compatibility.contracts.contract import Contract
+from ...compatibility.contracts.folder import Folder
+from ...compatibility.contracts.review import Verdict, review
 from ...errors import WorkflowError
 from ...registry import Definition, registry
 
@@ -35,7 +35,7 @@ class Command(BaseCommand):
             raise CommandError(error) from error
 
     def _sync(self, folder: Folder, check: bool, allow_breaking: bool) -> None:
-        current = [_contract_of(each) for each in registry.all() if each.hook is None]
+        current = [_contract_of(each) for each in registry.all() if not each.is_internal]
         verdicts = review(current, folder.read(), allow_breaking)
         for verdict in verdicts:
             self._report(verdict)

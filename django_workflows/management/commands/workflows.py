@@ -2,36 +2,32 @@ from __future__ import annotations
 
 import json
 from argparse import SUPPRESS, ArgumentParser
-from collections.abc import Callable
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from ...errors import WorkflowError
-from ..console import acting, health, reading
-from ..console.acting import add_steering, steering
-from ..console.reports import Report
+from ...models.operations import APPLIES_TO
+from ..subcommands import health, inspection, operations
+from ..subcommands.reports import Subcommand
 
-_SUBCOMMANDS: dict[
-    str, tuple[Callable[[ArgumentParser], None], Callable[[dict[str, Any]], Report]]
-] = {
-    "list": (reading.add_list, reading.list_instances),
-    "show": (reading.add_show, reading.show),
-    "start": (acting.add_start, acting.start),
-    "signal": (acting.add_signal, acting.signal),
-    "pause": (add_steering, steering("pause", "Let running steps finish, and start no other.")),
-    "resume": (add_steering, steering("resume", "Let paused instances go on.")),
-    "cancel": (add_steering, steering("cancel", "Stop instances, and undo their steps.")),
-    "terminate": (add_steering, steering("terminate", "End instances at once, undoing nothing.")),
-    "restart": (acting.add_restart, steering("restart", "Erase histories, and run from the top.")),
-    "retry": (acting.add_retry, steering("retry_failed_step", "Retry errored instances.")),
-    "stats": (reading.add_stats, reading.stats),
+_SUBCOMMANDS: dict[str, Subcommand] = {
+    "list": (inspection.add_list, inspection.list_instances),
+    "show": (inspection.add_show, inspection.show),
+    "start": (operations.add_start, operations.start),
+    "signal": (operations.add_signal, operations.signal),
+    **{
+        method.removesuffix("_failed_step"): operations.for_operation(method)
+        for method in APPLIES_TO
+        if method != "delete"  # `prune_workflows` does that.
+    },
+    "stats": (inspection.add_stats, inspection.stats),
     "health": (health.add_health, health.health),
 }
 
 
 class Command(BaseCommand):
-    help = "Inspect, start and steer workflow instances."
+    help = "Inspect, start and control workflow instances."
     # A probe must be quick, and an operator must get through while a check fails.
     requires_system_checks = []
 

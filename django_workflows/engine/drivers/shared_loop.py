@@ -1,0 +1,153 @@
+"""The real event loop of a process. It runs async callbacks, and drives workflows' own loops."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import Context
+from threading import Thread
+from typing import Any, Protocol
+
+from ...internals.asgiref import is_shared_orm_thread
+from ...internals.asyncio import patched
+from ..passage import Passage
+from ..scope import Scope, current_scope
+
+
+class Watcher(Protocol):
+    """Hears what the callbacks of one passage do, once they have called steps of their own."""
+
+    def stir(self) -> None:
+        """Some of their code is about to run."""
+
+    def expect(self, is_pending: Callable[[], bool]) -> None:
+        """They await a timer or a thread."""
+
+    def note_task(self, task: asyncio.Task[Any]) -> None: ...
+
+
+class SharedLoop(asyncio.SelectorEventLoop):
+    """Runs on a thread of its own until `shut_down`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.watchers: dict[Passage, Watcher] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        """asyncio itself holds tasks only weakly."""
+        self._first_step: Callable[[], object] | None = None
+        self._is_starting = False
+        self._messages: deque[tuple[Callable[[Any], object], object]] = deque()
+        self._will_read = False
+        self._executor = ThreadPoolExecutor(thread_name_prefix="workflows-executor")
+        self.set_default_executor(self._executor)
+        self._thread = Thread(target=self._serve, name="workflows-loop", daemon=True)
+        self._thread.start()
+
+    def _serve(self) -> None:
+        stopped = False
+        with patched():
+            while not stopped:
+                # asyncio lets these two out of any task that raises them.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    self.run_forever()
+                    stopped = True
+        self.close()
+
+    def shut_down(self, timeout: float) -> None:
+        self.call_soon_threadsafe(self.stop)
+        self._thread.join(timeout)
+
+    def post(self, function: Callable[[Any], object], argument: object) -> None:
+        """`call_soon_threadsafe`, but all the messages of one commit cost a single wake-up."""
+        self._messages.append((function, argument))
+        if not self._will_read:
+            self._will_read = True
+            # A callback that timed out may outlive the loop.
+            with suppress(RuntimeError):
+                self.call_soon_threadsafe(self._read, context=Context())
+
+    def _read(self) -> None:
+        self._will_read = False
+        for _ in range(len(self._messages)):
+            function, argument = self._messages.popleft()
+            try:
+                function(argument)
+            except Exception as error:
+                self.call_exception_handler({"message": "The engine failed.", "exception": error})
+
+    def start_task(
+        self, code: Coroutine[Any, Any, None], context: Context, *, at_once: bool
+    ) -> asyncio.Task[None]:
+        """`at_once`, which no task may ask for, runs it up to its first wait before returning.
+
+        That spares each step a round of the loop. Python 3.12 has it as `eager_start`.
+        """
+        self._is_starting = at_once
+        task = asyncio.Task(code, loop=self, context=context)
+        first_step, self._first_step = self._first_step, None
+        if first_step is not None:
+            context.run(first_step)
+        if not task.done():
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        return task
+
+    def executor_for(self, executor: Executor | None) -> Executor:
+        scope = current_scope.get()
+        if scope is None or not is_shared_orm_thread(executor):
+            return executor or self._executor
+        # Left alone, all of Django's async ORM calls would share one thread.
+        attempt = scope.attempt
+        executor = (attempt and attempt.executor) or scope.passage.host.orm_executor()
+        if attempt is not None:
+            attempt.executor = executor
+        return executor
+
+    # asyncio cannot say whether some tasks have all come to rest, so these tell their watcher.
+
+    def _watcher(self, scope: Scope | None) -> Watcher | None:
+        attempt = None if scope is None else scope.attempt
+        if attempt is None or attempt.closed or not (attempt.counts or attempt.holds_steps):
+            return None
+        return self.watchers.get(attempt.passage)
+
+    def call_soon(  # type: ignore[override]
+        self, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.Handle | None:
+        if self._is_starting:
+            self._is_starting, self._first_step = False, callback
+            return None
+        if self.watchers:
+            scope = current_scope.get() if context is None else context.get(current_scope)
+            if watcher := self._watcher(scope):
+                watcher.stir()
+        return super().call_soon(callback, *args, context=context)
+
+    def call_at(  # type: ignore[override]
+        self,
+        when: float,
+        callback: Callable[..., object],
+        *args: Any,
+        context: Context | None = None,
+    ) -> asyncio.TimerHandle:
+        timer = super().call_at(when, callback, *args, context=context)
+        if self.watchers and (watcher := self._watcher(current_scope.get())):
+            watcher.expect(lambda: when > self.time() and not timer.cancelled())
+        return timer
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        task = super().create_task(coro, **options)
+        if self.watchers and (watcher := self._watcher(current_scope.get())):
+            watcher.note_task(task)
+        return task
+
+    def run_in_executor(  # type: ignore[override]
+        self, executor: Any, func: Callable[..., Any], *args: Any
+    ) -> asyncio.Future[Any]:
+        future = super().run_in_executor(self.executor_for(executor), func, *args)
+        if watcher := self._watcher(current_scope.get()):
+            watcher.expect(lambda: not future.done())
+        return future

@@ -1,0 +1,1 @@
+"""What operators are told about instances. Nothing here changes one."""

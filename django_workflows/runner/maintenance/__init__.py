@@ -1,0 +1,1 @@
+"""Work that every runner does from time to time, beside running workflows. None is a leader."""

@@ -1,0 +1,100 @@
+"""Loading the histories of claimed instances."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import cache
+
+from ..db.dialect import Dialect
+from ..db.session import Session
+from ..engine.records import COMPLETED, WAITING, CachedRead, Channel, Claim, Record
+from ..models.tables import INSTANCES, STEPS
+from ..status import CLOCK_KINDS
+from .events import fetch_events
+
+_DETAILS = (
+    "kind",
+    "status",
+    "attempts",
+    "error_json",
+    "failures_json",
+    "max_attempts",
+    "timeout_ms",
+    "event_type",
+    "event_key",
+)
+
+
+def load_histories(session: Session, claims: Sequence[Claim]) -> None:
+    """Fill in the steps, and the events that they wait for, in a fixed number of queries."""
+    if declared := {each.pk: each for each in claims if each.definition.resumes_from_state}:
+        for pk, text in session.read(_states(session.dialect), claims=_ids(declared)):
+            declared[pk].state_json = text
+    channels: dict[int, set[Channel]] = defaultdict(set)
+    for with_clock in (False, True):
+        chosen = [each for each in claims if each.definition.may_be_async == with_clock]
+        for pk, record in _load_steps(session, chosen, with_clock) if chosen else ():
+            if record.status == WAITING and record.event_type is not None:
+                channels[pk].add((record.event_type, record.event_key))
+    if woken := [claim for claim in claims if claim.wakes and claim.pk in channels]:
+        events = fetch_events(session, {claim.pk: channels[claim.pk] for claim in woken})
+        for claim in woken:
+            for channel in channels[claim.pk]:
+                claim.reads[channel] = CachedRead(events.get((claim.pk, channel)), 0.0, claim.wakes)
+
+
+def _load_steps(
+    session: Session, claims: Sequence[Claim], with_clock: bool
+) -> list[tuple[int, Record]]:
+    """Gives the records that are not simply completed, each with its instance."""
+    histories = {claim.pk: claim.history for claim in claims}
+    others = []
+    for row in session.read(_history(session.dialect, with_clock), claims=_ids(histories)):
+        pk, number, key, sequence, result_json, details = row[:6]
+        record = histories[pk][key] = Record(number, key, "", 0.0, COMPLETED)
+        record.sequence, record.result_json = sequence, result_json
+        if details is not None:
+            vars(record).update(json.loads(details))
+            record.cancelled, record.wake_at, record.started_at, record.ended_at = row[6:10]
+            record.cancelled = bool(record.cancelled)
+            others.append((pk, record))
+        if with_clock:
+            record.ended_at, record.created_at, record.updated_at = row[9:12]
+            record.task, record.occurrence = row[12:]
+    return others
+
+
+def _ids(pks: Collection[int]) -> list[dict[str, int]]:
+    return [{"id": pk} for pk in pks]
+
+
+def among_claims(sql: Dialect) -> str:
+    return sql.among(f"SELECT id FROM {sql.rows('claims', {'id': 'bigint'})}")
+
+
+@cache
+def _states(sql: Dialect) -> str:
+    return f"SELECT id, state_json FROM {INSTANCES} WHERE id {among_claims(sql)}"
+
+
+@cache
+def _history(sql: Dialect, with_clock: bool) -> str:
+    """Nearly all steps are completed, and replay needs little of those.
+
+    An async workflow also needs each one's times, for its clock, and its task.
+    """
+    needs_all = f"status <> '{COMPLETED}' OR kind IN {CLOCK_KINDS}"
+    details = sql.json_object(", ".join(f"'{name}', {name}" for name in _DETAILS))
+    # SQLite's JSON has too few digits for a time, and no booleans.
+    rest = [details, "cancelled", sql.seconds("wake_at"), sql.seconds("started_at")]
+    columns = [f"CASE WHEN {needs_all} THEN {each} END" for each in rest]
+    if with_clock:
+        columns += [*map(sql.seconds, ("ended_at", "created_at", "updated_at")), "task, occurrence"]
+    else:
+        columns.append(f"CASE WHEN {needs_all} THEN {sql.seconds('ended_at')} END")
+    return f"""
+        SELECT instance_id, number, key, sequence, result_json, {", ".join(columns)}
+        FROM {STEPS} WHERE instance_id {among_claims(sql)}
+    """

@@ -1,0 +1,1 @@
+from tests.admin.conftest import run  # noqa: F401
