@@ -79,6 +79,10 @@ def test_a_full_key_hides_none_of_the_instances_that_hold_its_slots():
 def test_no_query_of_a_claim_reads_every_instance(monkeypatch):
     for each in (free, limited):
         each.start_batch([{}] * 500)
+    if connection.vendor == "postgresql":
+        # Or the plans would depend on which earlier test autovacuum last happened to sample.
+        with connection.cursor() as cursor:
+            cursor.execute(f"ANALYZE {WorkflowInstance._meta.db_table}")
     session, plans = PrivateSession("default"), []
     execute = session._execute
     explain = "EXPLAIN QUERY PLAN" if connection.vendor == "sqlite" else "EXPLAIN"
