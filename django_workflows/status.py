@@ -66,3 +66,14 @@ UNFINISHED = (Status.ACTIVE.value, Status.WAITING.value, Status.PAUSED.value)
 FINISHED = (Status.COMPLETE.value, Status.ERRORED.value, Status.TERMINATED.value)
 BEYOND_RECALL = (Status.COMPLETE.value, Status.TERMINATED.value)
 """Finished, and unlike an errored instance, never to go on."""
+
+
+class Bottleneck(models.TextChoices):
+    """What keeps a runner from doing more."""
+
+    WORK = "work", _("work")
+    THREADS = "threads", _("threads")
+    PROCESSOR = "processor", _("the processor")
+    CONNECTIONS = "connections", _("connections")
+    MEMORY = "memory", _("memory")
+    SERVICE = "service", _("failing or slowing steps")

@@ -104,6 +104,7 @@ class AddInstanceColumns(migrations.SeparateDatabaseAndState):
         model = to_state.apps.get_model(app_label, "WorkflowInstance")
         if router.allow_migrate_model(schema_editor.connection.alias, model):
             add = "ALTER TABLE django_workflows_instance ADD COLUMN"
+            schema_editor.execute(f"{add} context_json text")
             schema_editor.execute(f"{add} rate_key text DEFAULT '' NOT NULL")
             schema_editor.execute(
                 f"{add} quarantined bool DEFAULT false NOT NULL "
@@ -130,11 +131,46 @@ class Migration(migrations.Migration):
         migrations.RunPython(
             refuse_live_runners, migrations.RunPython.noop, hints=on_table_of("workflowrunner")
         ),
+        migrations.AlterField(
+            "workflowrunner",
+            "concurrency",
+            models.IntegerField(null=True, help_text="NULL if it sizes itself."),
+        ),
+        migrations.AddField(
+            "workflowrunner",
+            "threads",
+            models.IntegerField(db_default=0, help_text="Those that run users' code."),
+        ),
+        migrations.AddField(
+            "workflowrunner",
+            "connections",
+            models.IntegerField(db_default=0, help_text="To the workflows' database."),
+        ),
+        migrations.AddField(
+            "workflowrunner",
+            "waiting_for",
+            models.TextField(
+                db_default="work",
+                choices=[
+                    ("work", "work"),
+                    ("threads", "threads"),
+                    ("processor", "the processor"),
+                    ("connections", "connections"),
+                    ("memory", "memory"),
+                    ("service", "failing or slowing steps"),
+                ],
+            ),
+        ),
         # Instances. They are locked before their steps, as by every caller, to avoid a deadlock.
         migrations.RemoveIndex("workflowinstance", "workflows_ready"),
         migrations.RemoveIndex("workflowinstance", "workflows_lanes"),
         AddInstanceColumns(
             [
+                migrations.AddField(
+                    "workflowinstance",
+                    "context_json",
+                    models.TextField(null=True, help_text="Its providers' values at the start."),
+                ),
                 migrations.AddField(
                     "workflowinstance",
                     "rate_key",

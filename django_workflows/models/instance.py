@@ -69,6 +69,7 @@ class WorkflowInstance(models.Model):
     limit_key = models.TextField(null=True, help_text="NULL without a Limit or a Rate.")
     admission = models.TextField(null=True, choices=Admission)
     rate_key = models.TextField(db_default="", help_text="Empty unless its Rate has a key.")
+    context_json = models.TextField(null=True, help_text="Its providers' values at the start.")
     traceparent = models.TextField(null=True, help_text="The span in which it was started.")
 
     runner_id = models.BigIntegerField(null=True)

@@ -10,6 +10,7 @@ from django.db.models import F
 from django.utils.translation import gettext_lazy as _
 
 from ..db.fields import InstantField
+from ..status import Bottleneck
 from .tables import RUNNERS, PrimaryQuerySet, caller_session
 
 
@@ -31,7 +32,10 @@ class WorkflowRunner(models.Model):
     schema_version = models.IntegerField(
         default=2, help_text="The migration that its code expects."
     )
-    concurrency = models.IntegerField()
+    concurrency = models.IntegerField(null=True, help_text="NULL if it sizes itself.")
+    threads = models.IntegerField(db_default=0, help_text="Those that run users' code.")
+    connections = models.IntegerField(db_default=0, help_text="To the workflows' database.")
+    waiting_for = models.TextField(choices=Bottleneck, db_default=Bottleneck.WORK.value)
     workflows = models.JSONField(help_text="The [name, version] pairs that it runs.")
     activity = models.JSONField(
         default=dict,
