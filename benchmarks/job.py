@@ -11,9 +11,10 @@ from typing import Any, Literal, TypedDict
 
 from django.apps import apps
 
-Work = Literal["nothing", "row", "atomic row", "io", "1 KB", "100 KB", "event"]
+Work = Literal["nothing", "row", "atomic row", "io", "service", "1 KB", "100 KB", "event"]
 SIZES = {"1 KB": 1_000, "100 KB": 100_000}
 IO_SECONDS = 0.05
+SERVICE_SECONDS = 0.25
 
 
 class Job(TypedDict):
@@ -54,12 +55,22 @@ def perform(job: Job, index: int) -> Any:
         rows().create(number=job["number"], step=index)
     elif job["work"] == "io":
         time.sleep(IO_SECONDS)
+    elif job["work"] == "service":
+        row = rows().get(pk=job["number"])
+        time.sleep(SERVICE_SECONDS)
+        row.step += 1
+        row.save()
     return result(job, index)
 
 
 async def aperform(job: Job, index: int) -> Any:
     if job["work"] == "io":
         await asyncio.sleep(IO_SECONDS)
+    elif job["work"] == "service":
+        row = await rows().aget(pk=job["number"])
+        await asyncio.sleep(SERVICE_SECONDS)
+        row.step += 1
+        await row.asave()
     return result(job, index)
 
 

@@ -9,15 +9,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from django.db.models import Sum
+
 from .databases import held_snapshot
 from .job import Job, Outcome, expected, rows
-from .processes import Worker, check, worker
+from .processes import BenchmarkFailed, Worker, check, worker
 from .proxy import delayed
-from .systems import System
+from .systems import System, count
 from .workloads import Method, Workload
 
 Figures = dict[str, float]  # By unit. Tuning goes by the first.
+CONNECTIONS, MEGABYTES = "most connections", "most MB"
 WARM_UP = 20
+RAMP_SECONDS = 5
+STEADY_SECONDS = 5
+STOCK_CONNECTIONS = 97  # Of a stock server's 100, three are kept for superusers.
 
 
 def backlog(system: System, workload: Workload) -> Figures:
@@ -33,6 +39,32 @@ def backlog(system: System, workload: Workload) -> Figures:
         check("Rows", rows().count(), steps)
         check("Distinct rows", rows().values("number", "step").distinct().count(), steps)
     return {"steps/s": steps / (ended - began)}
+
+
+def steady(system: System, workload: Workload) -> Figures:
+    """The rate once a worker has had time to size itself, on a backlog that it cannot finish."""
+    jobs = _jobs(workload, workload.count)
+    if workload.work == "service":
+        rows().bulk_create(rows().model(pk=n, number=n, step=0) for n in range(len(jobs)))
+    system.start_batch(jobs)
+    our_own = _connections()
+    samples = []
+    with _serving(system, workload) as running:
+        began = running.wait_for(system.count_steps, 1)
+        while (seconds := time.time() - began) < RAMP_SECONDS + STEADY_SECONDS:
+            used = _connections() - our_own, running.megabytes()
+            samples.append((seconds, system.count_steps(), *used))
+            time.sleep(0.2)
+    times, steps, connections, megabytes = zip(*samples, strict=True)
+    if steps[-1] > 0.75 * len(jobs) * workload.steps:
+        raise BenchmarkFailed(f"A backlog of {len(jobs)} is too short to keep this worker busy.")
+    if max(connections) > STOCK_CONNECTIONS:
+        raise BenchmarkFailed(f"A stock server would refuse {max(connections)} connections.")
+    _check_work_so_far(system, workload)
+    # A line through the counts, because steps that wait equally long end in waves.
+    ramp = sum(seconds < RAMP_SECONDS for seconds in times)
+    rate = statistics.linear_regression(times[ramp:], steps[ramp:]).slope
+    return {"steps/s": rate, CONNECTIONS: max(connections), MEGABYTES: max(megabytes)}
 
 
 def starts(system: System, workload: Workload) -> Figures:
@@ -75,6 +107,7 @@ def arrivals(system: System, workload: Workload) -> Figures:
 
 METHODS: dict[Method, Callable[[System, Workload], Figures]] = {
     "backlog": backlog,
+    "steady": steady,
     "starts": starts,
     "batch": starts,
     "wake": wake,
@@ -82,8 +115,8 @@ METHODS: dict[Method, Callable[[System, Workload], Figures]] = {
 }
 
 
-def _jobs(workload: Workload, count: int) -> list[Job]:
-    return [{"number": n, "steps": workload.steps, "work": workload.work} for n in range(count)]
+def _jobs(workload: Workload, total: int) -> list[Job]:
+    return [{"number": n, "steps": workload.steps, "work": workload.work} for n in range(total)]
 
 
 @contextmanager
@@ -101,6 +134,22 @@ def _checked_outcomes(system: System, jobs: list[Job]) -> list[Outcome]:
     outcomes = {each["number"]: each for each in system.outcomes() if each["correct"]}
     check("Workflows with the right output", len(outcomes), len(jobs))
     return [outcomes[job["number"]] for job in jobs]
+
+
+def _check_work_so_far(system: System, workload: Workload) -> None:
+    numbers = [each["number"] for each in system.outcomes() if each["correct"]]
+    check("Some workflows finished", bool(numbers), True)
+    check("Workflows with the right output", len(numbers), system.count_finished())
+    if workload.work == "service":
+        written = rows().filter(pk__in=numbers, step=workload.steps)
+        check("Finished workflows whose row each step wrote once", written.count(), len(numbers))
+        writes = rows().aggregate(all=Sum("step"))["all"]
+        check("Each recorded step wrote", writes >= system.count_steps(), True)
+
+
+def _connections() -> int:
+    clients = "datname = current_database() AND backend_type = 'client backend'"
+    return count(f"pg_stat_activity WHERE {clients}")
 
 
 def _paced(jobs: list[Job], per_second: float, act: Callable[[Job], None]) -> list[float]:

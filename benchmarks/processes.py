@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import psutil
+
 STALL_SECONDS = 30
 
 
@@ -25,6 +27,10 @@ def check(what: str, found: object, expected: object) -> None:
 @dataclass
 class Worker:
     process: subprocess.Popen[bytes]
+
+    def megabytes(self) -> float:
+        check("The worker's exit code", self.process.poll(), None)
+        return psutil.Process(self.process.pid).memory_info().rss / 1e6
 
     def wait_for(self, count: Callable[[], int], total: int, pause: float = 0.005) -> float:
         """Poll until `count()` reaches `total`, rarely while that is far off; give the time."""

@@ -9,6 +9,7 @@ import pygal
 from tabulate import tabulate
 
 from .features import Figure
+from .measure import CONNECTIONS, MEGABYTES
 from .workloads import Workload
 
 OURS = {"ours": "Ours", "tuned": "Ours, tuned"}
@@ -28,8 +29,14 @@ class Comparison:
     def title(self) -> str:
         return f"{self.workload.title}, {self.unit}"
 
+    @property
+    def is_speed(self) -> bool:
+        return self.unit not in (CONNECTIONS, MEGABYTES)
+
     def ratios(self) -> dict[str, float]:
         """Each column's speed as a multiple of the better peer's; more is always better."""
+        if not self.is_speed:
+            return {}
         speeds = {name: self.workload.speed(value) for name, value in self.values.items()}
         best = max((speeds[name] for name in PEERS if name in speeds), default=None)
         return {name: speed / best for name, speed in speeds.items()} if best else {}
@@ -41,7 +48,7 @@ def comparison_table(comparisons: list[Comparison]) -> str:
         ratios, target = each.ratios(), each.workload.target
         verdicts = [_verdict(ratios[name], target) if name in ratios else "" for name in OURS]
         values = [_number(each.values[name]) if name in each.values else "" for name in COLUMNS]
-        rows.append([each.title, *values, *verdicts, f"{target:g}x" if target else ""])
+        rows.append([each.title, *values, *verdicts, _target(each)])
     return _table(["Workload", *COLUMNS.values(), "Ratio", "Ratio, tuned", "Target"], rows)
 
 
@@ -87,6 +94,13 @@ def _table(headers: list[str], rows: list[list[str]]) -> str:
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _target(row: Comparison) -> str:
+    if row.unit == CONNECTIONS:
+        ours = row.values.get("ours", 0)
+        return _bounds(Figure(row.title, ours, row.unit, at_most=row.workload.our_connections))
+    return f"{row.workload.target:g}x" if row.is_speed and row.workload.target else ""
 
 
 def _verdict(ratio: float, target: float | None) -> str:

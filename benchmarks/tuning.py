@@ -12,6 +12,7 @@ from .workloads import Workload
 BEST: dict[str, dict[str, Settings]] = {
     "tuned": {
         "*": {"concurrency": 64},
+        "service": {"concurrency": 90},
         "io": {"concurrency": 256},
         # Threads that query all the time only contend for the interpreter.
         "orm-do": {"concurrency": 8},
@@ -26,6 +27,8 @@ BEST: dict[str, dict[str, Settings]] = {
         "wake": {"threads": 64, "poll": 1},
         "wake-stock": {"threads": 64, "poll": 1},
         "delay": {"threads": 16, "connections": 32},
+        "service": {"threads": 92, "connections": 3},
+        "service-async": {"threads": 4, "claim": 256},
         "io": {"threads": 64, "connections": 8},
         "arrivals": {"threads": 3, "poll": 0.001},
     },
@@ -40,6 +43,8 @@ BEST: dict[str, dict[str, Settings]] = {
         "wake-stock": {"poll": 0.25},
         "delay": {"connections": 32, "batch": 4, "use_async": True},
         "delay-chain": {},
+        "service": {"connections": 1, "concurrency": 96},
+        "service-async": {"connections": 16, "concurrency": 32},
         "io": {"connections": 16, "concurrency": 32, "use_async": True},
         "io-async": {"connections": 16, "concurrency": 32},
         "arrivals": {"poll": 0.001},
@@ -89,6 +94,9 @@ def _may_vary(knob: str, workload: Workload) -> bool:
         return False
     if workload.method == "wake":
         return knob == "poll"
+    if workload.name == "service":
+        # Each thread keeps a Django connection, so the recorded ones already fill a stock server.
+        return knob in ("claim", "batch", "poll")
     if knob == "use_async":
         return not workload.use_async and not workload.writes_rows
     if knob == "concurrency":

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from .job import Work
 
-Method = Literal["backlog", "starts", "batch", "wake", "arrivals"]
+Method = Literal["backlog", "steady", "starts", "batch", "wake", "arrivals"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Workload:
     work: Work = "nothing"
     method: Method = "backlog"
     target: float | None = None
+    our_connections: int | None = None  # The most that we aim to use.
     use_async: bool = False
     delay: float = 0  # Seconds added to each of the worker's round trips.
     processes: int = 1
@@ -37,7 +38,7 @@ class Workload:
     @property
     def columns(self) -> list[str]:
         """Who runs it. We run it again, tuned, where more threads would have work."""
-        threaded = self.method == "backlog" and self.count > 1 and not self.use_async
+        threaded = self.method in ("backlog", "steady") and self.count > 1 and not self.use_async
         comparable = self.processes == 1 and not self.sqlite and not self.hold_snapshot
         return ["ours", *["tuned"] * threaded, *["dbos", "absurd"] * comparable]
 
@@ -52,6 +53,17 @@ class Workload:
 
 
 CORE = [
+    Workload(
+        "service",
+        "Read a row, wait 250 ms, write it",
+        1000,
+        4000,
+        work="service",
+        method="steady",
+        target=3,
+        our_connections=20,
+    ),
+    Workload("io", "Steps that wait 50 ms", 4000, 20_000, work="io", method="steady", target=2.5),
     Workload("backlog-10", "10-step workflows", 250, 1500, target=5),
     Workload("backlog-async", "10-step async workflows", 200, 3000, use_async=True, target=10),
     Workload("backlog-1", "1-step workflows", 1200, 5000, steps=1, target=4),
@@ -66,7 +78,15 @@ VARIANTS = [
     Workload("wake-stock", "Event, peers' stock polling", 40, steps=1, work="event", method="wake"),
     Workload("delay", "10-step workflows, database 2 ms away", 250, 600, delay=0.002),
     Workload("delay-chain", "300 steps in a row, database 2 ms away", 1, steps=300, delay=0.002),
-    Workload("io", "Steps that wait 50 ms", 512, 256, work="io"),
+    Workload(
+        "service-async",
+        "Read, wait 250 ms and write, rewritten as async",
+        6000,
+        steps=4,
+        work="service",
+        method="steady",
+        use_async=True,
+    ),
     Workload("io-async", "Async steps that wait 50 ms", 512, 3000, work="io", use_async=True),
     Workload("arrivals", "3-step workflows, 100 a second", 400, steps=3, method="arrivals"),
     Workload("values-1kb", "1 KB results", 250, 1200, work="1 KB"),

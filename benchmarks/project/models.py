@@ -2,7 +2,7 @@ from django.db import models
 
 
 class Row(models.Model):
-    """What a step inserts, on every system."""
+    """What a step inserts or updates, on every system."""
 
     number = models.IntegerField()
     step = models.IntegerField()
