@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from threading import Event, Thread
 
-from django.db import connections
+from django.db import DatabaseError, connections
 
 from ..db.backends import backend_of
 from ..db.private import PrivateSession
@@ -18,6 +18,7 @@ from ..engine import collector
 from ..engine.log import logger
 from ..models.tables import database_alias
 from ..registry import Definition
+from . import threads
 from .alarm import Alarm
 from .dispatcher import Dispatcher
 from .heartbeat import Heartbeat
@@ -43,6 +44,7 @@ class Runner:
         connection = connections[database_alias()]
         self.watchdog = cleanup.enter_context(backend_of(connection).configure_runner(connection))
         cleanup.enter_context(collector.watching())
+        cleanup.enter_context(threads.watching(self._fail))
         self.host = host = RunnerHost(connection.alias, options.concurrency)
         self.dispatcher = Dispatcher(host, definitions, self._end_burst if options.burst else None)
         poll_soon = self.dispatcher.poll_soon
@@ -52,11 +54,29 @@ class Runner:
         self.maintenance = Maintenance(host.alias, definitions, poll_soon)
         self._alarm = cleanup.enter_context(closing(Alarm()))
         self._stopping = self._hurrying = False
+        self.was_told_to_stop = False
+        self.replacement_reason: str | None = None
+        """Why a fresh process should take over once `run()` returns, unless `was_told_to_stop`."""
         self._drained = Event()
         self._failure: BaseException | None = None
 
     def stop(self, hurry: bool = False) -> None:
         """Safe in a signal handler: it only notes and wakes."""
+        self.was_told_to_stop = True
+        self._begin_stopping(hurry)
+
+    def replace(self, reason: str) -> None:
+        """Drain, and have a fresh process take over. Any thread may call this, and not wait."""
+        if self.replacement_reason is None:
+            self.replacement_reason = reason
+            logger.warning("This runner must be replaced: %s", reason)
+            self._begin_stopping()
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._begin_stopping(hurry=True)
+
+    def _begin_stopping(self, hurry: bool = False) -> None:
         self._stopping = True
         self._hurrying |= hurry
         self.dispatcher.accepting = False
@@ -64,11 +84,11 @@ class Runner:
 
     def _end_burst(self) -> None:
         if not self.maintenance.retention.is_behind:
-            self.stop()
+            self._begin_stopping()
 
     def run(self) -> None:
         with self._cleanup:
-            heartbeat = _start("heartbeat", self._keep_alive)
+            heartbeat = threads.start("heartbeat", self._keep_alive)
             self._watch()
             self._drain()
             self._drained.set()
@@ -103,7 +123,7 @@ class Runner:
     def _keep_alive(self) -> None:
         heartbeat = self.heartbeat
         heartbeat.session.adopt_thread()
-        threads: list[Thread] = []
+        started: list[Thread] = []
         try:
             keep_trying(heartbeat.join, heartbeat.session.reset)
             self.dispatcher.runner_id = heartbeat.row.pk
@@ -119,23 +139,26 @@ class Runner:
                 keep_trying(
                     partial(self.maintenance.run_due, heartbeat.session), heartbeat.session.reset
                 )
-            threads = [
-                _start("maintenance", self._serve, self.maintenance.session, self._maintain),
-                _start("dispatcher", self._serve, self.dispatcher.session, self._dispatch),
+            started = [
+                threads.start("maintenance", self._serve, self.maintenance.session, self._maintain),
+                threads.start("dispatcher", self._serve, self.dispatcher.session, self._dispatch),
             ]
             self._repeat(heartbeat.session, self._beat)
-            keep_trying(heartbeat.leave, heartbeat.session.reset)
+            # A failure counts as a crash, or an instance that causes it would end every runner.
+            if self._failure is None:
+                keep_trying(heartbeat.leave, heartbeat.session.reset)
+        except DatabaseError as error:
+            self._fail(error)
         except BaseException as error:
-            self._failure = error
-            self.stop(hurry=True)
+            self._fail(threads.report_loss("heartbeat", error))
         finally:
             heartbeat.close()
-            self._close(threads)
+            self._close(started)
 
-    def _close(self, threads: list[Thread]) -> None:
+    def _close(self, started: list[Thread]) -> None:
         self._drained.set()
         self.dispatcher.alarm.ring()
-        for thread in threads:
+        for thread in started:
             thread.join()
         self.dispatcher.alarm.close()
         # A step that outlasted the grace still uses these.
@@ -180,9 +203,3 @@ class Runner:
                 session.reset()
                 self._drained.wait(min(next(pauses), self.heartbeat.interval))
                 self.dispatcher.poll_soon()
-
-
-def _start(name: str, target: Callable[..., object], *args: object) -> Thread:
-    thread = Thread(target=target, args=args, name=f"workflows-{name}", daemon=True)
-    thread.start()
-    return thread

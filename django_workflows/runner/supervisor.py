@@ -13,6 +13,8 @@ from .alarm import Alarm
 
 SUPERVISED = "DJANGO_WORKFLOWS_SUPERVISED"
 """Set in a child's environment. Its standard input closes when the supervisor is gone."""
+REPLACE_ME = 75
+"""The exit status of a child that has drained and wants a successor."""
 
 _CHECK_SECONDS = 0.1
 _SHORTEST_LIFE = 1.0

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from threading import Event, Lock, Thread
+from threading import Event, Lock
 
 from ..db.private import PrivateSession
 from ..engine.changes import Change, Finish
 from ..store.committing import commit
+from . import threads
 from .retrying import keep_trying
 
 _TEXT_AT_ONCE = 8_000_000
@@ -23,8 +24,8 @@ class Writer:
         self._writing = Lock()
         self._waiting = Event()
         self._is_closed = False
-        self._thread = Thread(target=self._serve, name="workflows-writer", daemon=True)
-        self._thread.start()
+        self._failure: BaseException | None = None
+        self._thread = threads.start("writer", self._serve)
 
     def send(self, change: Change, *, wake: bool = True) -> None:
         self._queue.append(change)
@@ -36,9 +37,12 @@ class Writer:
         if self._writing.acquire(blocking=False):
             try:
                 self._write_batch()
+            except BaseException as error:
+                # The writer's to die of. Raised here, it would pass for the workflow's own error.
+                self._failure = error
             finally:
                 self._writing.release()
-        if self._queue or self._locked:
+        if self._queue or self._locked or self._failure:
             self._waiting.set()
 
     def _serve(self) -> None:
@@ -46,6 +50,8 @@ class Writer:
             self._waiting.wait(self._locked_pause if self._locked else None)
             self._waiting.clear()
             with self._writing:
+                if self._failure:
+                    raise self._failure
                 self._write_batch()
                 while self._queue:
                     self._write_batch()

@@ -40,24 +40,27 @@ class SharedLoop(asyncio.SelectorEventLoop):
         self._first_step: Callable[[], object] | None = None
         self._is_starting = False
         self._messages: deque[tuple[Callable[[Any], object], object]] = deque()
-        self._will_read = False
+        self._will_read = self._is_shut_down = False
         self._executor = ThreadPoolExecutor(thread_name_prefix="workflows-executor")
         self.set_default_executor(self._executor)
         self._thread = Thread(target=self._serve, name="workflows-loop", daemon=True)
         self._thread.start()
 
     def _serve(self) -> None:
-        stopped = False
         with patched():
-            while not stopped:
+            # Not until it stops, since any callback can call `stop()`.
+            while not self._is_shut_down:
                 # asyncio lets these two out of any task that raises them.
                 with suppress(SystemExit, KeyboardInterrupt):
                     self.run_forever()
-                    stopped = True
         self.close()
 
     def shut_down(self, timeout: float) -> None:
-        self.call_soon_threadsafe(self.stop)
+        def stop() -> None:
+            self._is_shut_down = True
+            self.stop()
+
+        self.call_soon_threadsafe(stop)
         self._thread.join(timeout)
 
     def post(self, function: Callable[[Any], object], argument: object) -> None:

@@ -20,14 +20,17 @@ from ...models.tables import caller_session
 from ...registry import Definition, registry
 from ...runner.console import console_logging
 from ...runner.process import Options, Runner
-from ...runner.supervisor import SUPERVISED, Supervisor
+from ...runner.program import Program
+from ...runner.supervisor import REPLACE_ME, SUPERVISED, Supervisor
+from ...runner.threads import ThreadLost
 from ...testing.burst import InlineBurst
 from ..arguments import duration, positive
 
 
 class Command(BaseCommand):
     help = "Run workflows until stopped. SIGTERM or Ctrl-C lets running steps finish."
-    _is_the_program = False
+    _program: Program | None = None
+    """None under `call_command()`, where the process is the caller's."""
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
@@ -45,7 +48,7 @@ class Command(BaseCommand):
         add("--reload", action="store_true", help="Restart when code changes. Needs DEBUG.")
 
     def run_from_argv(self, argv: list[str]) -> None:
-        self._is_the_program = True
+        self._program = Program()
         # Start-up's objects live for ever, and a thousand passages hold many that form no cycles.
         gc.freeze()
         gc.set_threshold(200_000)
@@ -79,16 +82,35 @@ class Command(BaseCommand):
         if options["reload"]:
             _run_with_reloader(Runner(definitions, runner_options))
         elif processes > 1 and SUPERVISED not in os.environ:
-            if not self._is_the_program:
+            if self._program is None:
                 raise CommandError(
                     "--processes runs this process's command line again for each child, so "
                     "call_command() cannot use it. Run manage.py run_workflows instead."
                 )
             _require_tables()
-            command = autoreload.get_child_arguments()
-            self._run(Supervisor(command, processes, grace, options["burst"]))
+            self._run(Supervisor(self._program.command, processes, grace, options["burst"]))
         else:
-            self._run(Runner(definitions, runner_options))
+            self._run_runner(Runner(definitions, runner_options))
+
+    def _run_runner(self, runner: Runner) -> None:
+        program, is_supervised = self._program, SUPERVISED in os.environ
+        try:
+            self._run(runner)
+        except ThreadLost as loss:
+            if program is None:
+                raise CommandError(str(loss)) from loss
+            program.exit(1)
+        if runner.replacement_reason is None:
+            return
+        if program is None:
+            if not runner.was_told_to_stop:
+                raise CommandError(f"The runner must be replaced: {runner.replacement_reason}")
+        elif runner.was_told_to_stop:
+            program.exit(0)
+        elif is_supervised:
+            program.exit(REPLACE_ME)
+        else:
+            program.restart()
 
     def _run(self, service: Runner | Supervisor) -> None:
         interrupts = 0
