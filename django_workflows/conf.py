@@ -36,6 +36,7 @@ class Settings(BaseModel):
     MAX_VALUE_SIZE: Count = 4 * 1024 * 1024
     MAX_VALUE_DEPTH: Count = 100
     MAX_STEPS: Count = 100_000
+    CONTEXT: list[str] = []
     MOVED_CLASSES: dict[str, str] = {}
     RETENTION: Duration | None = None
     API_PERMISSION_CLASSES: list[str] | None = None

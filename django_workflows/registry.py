@@ -46,6 +46,7 @@ class Draft:
     held: bool = False
     """It waits, with no deadline, until one of its running siblings ends."""
     partition: Partition | None = None
+    context_json: str | None = None
 
 
 @dataclass(eq=False, kw_only=True)

@@ -10,10 +10,12 @@ from difflib import get_close_matches
 from typing import Any
 
 from django.core.checks import CheckMessage, Error, Warning, register
+from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from pydantic import ValidationError
 
 from ..conf import Settings, read_settings
+from ..context.providers import providers
 from ..db.backends import BACKENDS
 from ..models.tables import database_alias
 from ..values.durations import format_duration
@@ -26,8 +28,12 @@ _OLDEST_SQLITE = (3, 35)
 def check_settings(**kwargs: Any) -> list[CheckMessage]:
     try:
         read_settings()
+        providers()
     except ValidationError as error:
         return [_explain(issue) for issue in error.errors()]
+    except ImproperlyConfigured as error:
+        hint = "WORKFLOWS['CONTEXT'] lists the dotted paths of classes that take no arguments."
+        return [Error(str(error), hint, id="django_workflows.E002")]
     return []
 
 

@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from asgiref.sync import async_to_sync, iscoroutinefunction
 
+from ..engine.context import capture_context
 from ..engine.phase import Undo
 from ..engine.steps import sleep
 from ..engine.steps.callback import Callback, timeout_seconds
 from ..engine.steps.declared import DeclaredRun, SignalWait, WorkflowContext
-from ..engine.tenants import capture_context
 from ..errors import InvalidInput, WorkflowUsageError
 from ..values.durations import Duration, format_duration, parse_duration
 from ..values.names import check_label, check_step_name

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import logging
-from contextvars import Context
 from functools import partial
 from typing import Any
 
+from ..context.providers import from_stored, providers
 from ..errors import Cancelled, WorkflowUsageError
 from ..serialization.codec import decode, encode
 from ..serialization.exceptions import describe_error, encode_error, format_traceback
@@ -20,12 +20,11 @@ from .passage import Passage
 from .phase import Stage
 from .records import CANCELLED, COMPLETED, ERRORED, Record
 from .routines import pause
-from .scope import Scope
+from .scope import Scope, carried
 from .steps.base import Step
 from .steps.callback import Callback
 from .steps.children import Invoke, cancelled_invocations
 from .telemetry import telemetry
-from .tenants import schema_of
 from .tracebacks import hide_engine_frames
 from .trigger import Trigger
 
@@ -79,6 +78,8 @@ async def run_body(driver: BaseDriver) -> Scope:
         return passage.claim.definition.function(trigger, passage.step)
 
     body_scope = driver.scheduler.root
+    if providers():
+        carried.set(from_stored(passage.claim.context_json))
     await driver.run_body(body)
     return body_scope
 
@@ -169,8 +170,7 @@ def _undo_step(driver: BaseDriver, record: Record) -> Step:
 
 async def _perform(step: Step) -> None:
     step.open()
-    with schema_of(Context() if step.is_recorded else step.context):
-        await pause(partial(setattr, step, "wake"))
+    await pause(partial(setattr, step, "wake"))
 
 
 def _interrupted(driver: BaseDriver) -> Ending | None:

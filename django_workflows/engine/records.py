@@ -106,6 +106,8 @@ class Claim:
     """Goes up whenever something that a wait may want has arrived."""
     cancel_requested: bool
     traceparent: str | None = None
+    context_json: str | None = None
+    priority: int = 0
     due_at: float | None = None
     admission: str | None = None
     """What its limits asked of it, and will ask again if it is handed back without running."""

@@ -25,13 +25,13 @@ from math import inf
 from typing import Any, Protocol, TypeVar
 
 from ..errors import WorkflowUsageError
+from ..internals.asgiref import run_in_context
 from .changes import Change, Suspend
 from .passage import Passage
 from .protocols import Job, Lull, Workers
 from .records import CachedRead, Event, Record
 from .routines import Resume, Routine, pause
 from .scope import Attempt, Scope
-from .tenants import run_as_captured
 from .waits import Due, Fetch, Wait, WaitQueue
 
 T = TypeVar("T")
@@ -361,7 +361,7 @@ class Scheduler:
 
         def job() -> None:
             try:
-                outcome = run_as_captured(context, work), None
+                outcome = run_in_context(context, work), None
             except BaseException as error:
                 outcome = None, error  # type: ignore[assignment]
             post(partial(done, outcome))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from contextvars import ContextVar
-from typing import Any, Protocol
+from contextvars import Context, ContextVar
+from typing import Any, NamedTuple, Protocol
 
+from ..context.providers import Values, entered
 from ..errors import WorkflowUsageError
 from ..values.names import check_step_name
 from .changes import Change
@@ -15,6 +16,8 @@ from .passage import Passage
 from .records import RUNNING, Record
 
 current_scope: ContextVar[Scope | None] = ContextVar("workflow_scope", default=None)
+carried: ContextVar[Values | None] = ContextVar("workflow_context", default=None)
+"""The providers' values for the code that runs in this context."""
 
 
 class OpenCall(Protocol):
@@ -119,9 +122,19 @@ class Scope:
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         token = current_scope.set(self)
         try:
-            return function(*args)
+            if not (values := carried.get()):
+                return function(*args)
+            with entered(values):
+                return function(*args)
         finally:
             current_scope.reset(token)
+
+
+class Write(NamedTuple):
+    """A function that a callback has queued, and the context in which it did so."""
+
+    context: Context
+    function: Callable[[], object]
 
 
 class NotStarted(Exception):
@@ -132,13 +145,15 @@ class Attempt(Scope):
     """One run of a step's callback."""
 
     parent: Scope
-    writes: tuple[Callable[[], object], ...] | list[Callable[[], object]] = ()
-    error_writes: tuple[Callable[[], object], ...] | list[Callable[[], object]] = ()
+    writes: Sequence[Write] = ()
+    error_writes: Sequence[Write] = ()
     state_json: str | None = None
     """A state to publish in the commit that records success."""
     emitted = 0
     on_loop = False
     executor: Executor | None = None
+    thread_values: tuple[Values, Values] | None = None
+    """The providers' values that its last call on a thread was given, and those that it left."""
     holds_steps = False
     abandoned = False
     """The code that called the step no longer waits for it."""

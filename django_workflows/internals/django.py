@@ -21,6 +21,16 @@ def on_commit_callbacks(connection: Any) -> list[Callable[[], object]]:
     return [callback for _, callback, _ in connection.run_on_commit]
 
 
+@contextmanager
+def wrap_commit_hooks(connections: list[Any], wrap: Callable[[Any], Any]) -> Iterator[None]:
+    """Replace each hook that the block gives to `on_commit()` with `wrap(hook)`."""
+    counts = [(each, len(each.run_on_commit)) for each in connections]
+    yield
+    for connection, count in counts:
+        hooks = connection.run_on_commit
+        hooks[count:] = [(ids, wrap(hook), robust) for ids, hook, robust in hooks[count:]]
+
+
 def alias_of(error: BaseException) -> str | None:
     """The database whose connection raised this error."""
     for frame, _ in walk_tb(error.__traceback__):

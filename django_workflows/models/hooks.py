@@ -34,4 +34,6 @@ def _draft(instance: Any) -> Draft:
     }
     # Spliced, because an output at the size limit must still fit.
     params = f'{json.dumps(facts)[:-1]}, "output": {instance.output_json or "null"}}}'
-    return Draft(f"{instance.pk}-{instance.token}", params, priority=0)
+    return Draft(
+        f"{instance.pk}-{instance.token}", params, priority=0, context_json=instance.context_json
+    )

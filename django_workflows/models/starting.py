@@ -8,6 +8,7 @@ from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from ..context.providers import capture_stored
 from ..db.dialect import Columns, Dialect, Statement
 from ..db.notify import wake_runners
 from ..db.session import Session
@@ -29,6 +30,7 @@ _COLUMNS: Columns = {
     "limit_key": "text",
     "admission": "text",
     "rate_key": "text",
+    "context_json": "text",
 }
 
 
@@ -60,6 +62,10 @@ def insert_instances(
             }
             if draft.partition is not None:
                 rows[draft.instance_id] |= draft.partition._asdict()
+            if draft.context_json is not None:
+                rows[draft.instance_id]["context_json"] = draft.context_json
+    # Nobody is the starter of a schedule's instance, and a hook's draft brings its own.
+    context = capture_stored() if scheduled_for is None and not definition.hook else None
 
     def insert(chunk: list[dict[str, Any]], traceparent: str | None) -> list[Any]:
         return session.write(
@@ -71,6 +77,7 @@ def insert_instances(
             awaited=awaited,
             scheduled_for=scheduled_for,
             traceparent=traceparent,
+            context=context,
         )
 
     # Batches that take their ids in different orders would deadlock.
@@ -112,13 +119,14 @@ def _insert(sql: Dialect) -> Statement:
         INSERT INTO {INSTANCES} (
             workflow_name, version, instance_id, params_json, priority, status,
             created_at, updated_at, due_at, parent_id, awaited, scheduled_for,
-            limit_key, admission, rate_key, traceparent
+            limit_key, admission, rate_key, traceparent, context_json
         )
         SELECT CAST(%(name)s AS text), %(version)s, r.instance_id, r.params_json, r.priority,
             r.status, {sql.now}, {sql.now},
             {sql.instant(f"{sql.seconds(sql.now)} + r.delay")},
             %(parent)s, %(awaited)s, {sql.instant("%(scheduled_for)s")},
-            r.limit_key, r.admission, COALESCE(r.rate_key, ''), CAST(%(traceparent)s AS text)
+            r.limit_key, r.admission, COALESCE(r.rate_key, ''), CAST(%(traceparent)s AS text),
+            COALESCE(r.context_json, CAST(%(context)s AS text))
         FROM {sql.rows("rows", _COLUMNS)}
         WHERE (
             SELECT 1 FROM {INSTANCES} WHERE instance_id = r.instance_id AND workflow_name = %(name)s

@@ -43,6 +43,7 @@ class ClaimedRow(NamedTuple):
     wakes: int
     cancel_requested: bool
     traceparent: str | None
+    context_json: str | None
 
 
 class Backlog:
@@ -118,6 +119,8 @@ def to_claims(
             wakes=row.wakes,
             cancel_requested=row.cancel_requested,
             traceparent=row.traceparent,
+            context_json=row.context_json,
+            priority=-row.rank,
             due_at=row.due_at,
         )
         for row in map(ClaimedRow._make, sorted(rows))

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from greenlet import getcurrent, greenlet
 
+from ..context.providers import Values, capture, entered
 from ..engine.drivers.greenlets import start_greenlet, switch
 from ..engine.steps.transaction import fulfil
 
@@ -26,7 +27,7 @@ class OwnThread(Executor):
 
     def __init__(self) -> None:
         self.jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._blocked: dict[greenlet, SimpleQueue[Any]] = {}
+        self._blocked: dict[greenlet, tuple[SimpleQueue[Any], Values]] = {}
         self._caller: greenlet | None = None
         """Set while a job is running."""
 
@@ -47,7 +48,7 @@ class OwnThread(Executor):
 
     def wait(self, inbox: SimpleQueue[T], timeout: float | None) -> T | None:
         if self._caller is not None:
-            self._blocked[getcurrent()] = inbox
+            self._blocked[getcurrent()] = inbox, capture()
             switch(self._caller)
         while inbox.empty():
             if not self.run_next():
@@ -56,16 +57,18 @@ class OwnThread(Executor):
 
     def run_next(self) -> bool:
         """Go on with a blocked job that has its answer, or else begin one. False if neither."""
-        job = next((job for job, inbox in self._blocked.items() if not inbox.empty()), None)
+        answered = (job for job, (inbox, _) in self._blocked.items() if not inbox.empty())
+        job = next(answered, None)
         if job is None and self.jobs.empty():
             return False
         self._caller = getcurrent()
         try:
-            if job is None:
-                start_greenlet(self.jobs.get())
-            else:
-                del self._blocked[job]
-                switch(job)
+            # Jobs share the thread, on which a provider may keep its value.
+            with entered(capture() if job is None else self._blocked.pop(job)[1]):
+                if job is None:
+                    start_greenlet(self.jobs.get())
+                else:
+                    switch(job)
         finally:
             self._caller = None
         return True

@@ -10,9 +10,10 @@ from typing import Any
 
 from asgiref.sync import iscoroutinefunction
 
+from ...context.providers import Values, entered
 from ...errors import StepTimeoutError, WorkflowUsageError
 from ...internals.asyncio import running_loop
-from ..scope import Attempt, Scope, current_scope
+from ..scope import Attempt, Scope, carried
 from ..steps.callback import Callback
 
 
@@ -38,10 +39,9 @@ async def await_in(
         except BaseException:
             handling.__traceback__ = traceback
             return await await_in(scope, function, None)
-    current_scope.set(scope)
     returned = False
     try:
-        value = function()
+        value = _provided(values, function) if (values := carried.get()) else function()
         while type(value) is CoroutineType or is_awaitable(value):
             value = await value
         returned = True
@@ -49,6 +49,14 @@ async def await_in(
     finally:
         if scope.unawaited:
             _close_unawaited(scope, is_a_mistake=returned and not scope.interrupted)
+
+
+async def _provided(values: Values, function: Callable[[], Any]) -> Any:
+    with entered(values):
+        value = function()
+        while is_awaitable(value):
+            value = await value
+        return value
 
 
 def _close_unawaited(scope: Scope, *, is_a_mistake: bool) -> None:

@@ -14,7 +14,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import Context
 from functools import partial
 from itertools import count
 from queue import SimpleQueue
@@ -23,14 +23,16 @@ from typing import Any, TypeVar
 
 from greenlet import getcurrent, greenlet
 
+from ...context.providers import Values, providers
 from ...errors import WorkflowUsageError
+from ...internals.asgiref import run_in_context
+from ..context import capture_values, run_slice
 from ..passage import Passage
 from ..routines import Routine, do_nothing
-from ..scope import Attempt, Scope
+from ..scope import Attempt, Scope, carried
 from ..steps.api import Steps
 from ..steps.base import Step
 from ..steps.callback import Callback
-from ..tenants import current_schema, run_as_captured, set_schema
 from ..usage import refuse_awaitable
 from .base import BaseDriver, while_handling
 from .greenlets import start_greenlet, switch
@@ -75,7 +77,7 @@ class PlainDriver(BaseDriver):
             results.append(await main)
 
         claim.on_change = partial(self.post, do_nothing)
-        routine = Routine(claim, run(), copy_context())
+        routine = Routine(claim, run(), Context())
         routine.resume()
         self._serve(routine)
         # A callback that timed out may be waiting to hear that its nested step is refused.
@@ -109,7 +111,7 @@ class PlainDriver(BaseDriver):
             self.note_error(scope, error)
 
     def call(self, step: Step) -> Any:
-        scope, schema = step.scope, current_schema()
+        scope = step.scope
         if scope.on_worker:
             self._refuse_switch(step)
             self._call_from_worker(step)
@@ -120,10 +122,15 @@ class PlainDriver(BaseDriver):
             )
         elif (hub := self._hub) is not None:
             self._refuse_switch(step)
+            resume: Callable[[], object] = partial(switch, getcurrent())
+            if providers():
+                resume = self._as_slice(scope, capture_values(), resume)
             step.open()
             if not step.ended:
-                step.wake = partial(self._ready.append, partial(switch, getcurrent()))
+                step.wake = partial(self._ready.append, resume)
                 switch(hub)
+                if scope.interrupted and self.passage.claim.fault:
+                    raise self.unwind(scope)
         elif step.is_recorded and not (step.holds_code or self.passage.claim.fault):
             # With no branches, there is nobody whose outcome could come first.
             self.passage.history.unreached.pop(step.key, None)
@@ -135,11 +142,18 @@ class PlainDriver(BaseDriver):
                 raise _inside_transaction(step)
             step.open()
             self._serve(step)
-        if schema is not None:
-            set_schema(schema)  # Other branches have had the thread.
         if not step.delivered:
             raise self.unwind(scope)
         return step.result()
+
+    def _as_slice(
+        self, branch: Scope, values: Values, resume: Callable[[], object]
+    ) -> Callable[[], object]:
+        def give_up(error: Exception) -> None:
+            self.passage.claim.fail(error)
+            branch.closed = branch.interrupted = True
+
+        return partial(run_slice, values, resume, give_up)
 
     def _refuse_switch(self, step: Step) -> None:
         """Greenlets share their thread's connections and its running event loop."""
@@ -197,13 +211,16 @@ class PlainDriver(BaseDriver):
             self._branches -= 1
 
         self._branches += 1
-        self._ready.append(partial(start_greenlet, run_as_captured, caller.context.copy(), run))
+        start = partial(start_greenlet, run_in_context, caller.context.copy(), run)
+        values = caller.context.get(carried)
+        self._ready.append(self._as_slice(branch, values, start) if values else start)
 
     async def run_callback(self, attempt: Attempt, step: Callback) -> Any:
         if step.timeout is None and self.may_block:
             self.passage.host.workers.step_in()
             attempt.begin()
-            result = attempt.call(step.function, *step.args)
+            # In a copy, as on a worker, so that what one attempt sets is gone for the next.
+            result = step.context.copy().run(attempt.call, step.function, *step.args)
         else:
             self._callbacks_on_workers += 1
             try:

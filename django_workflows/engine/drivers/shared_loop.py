@@ -5,16 +5,20 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from threading import Thread
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from ...internals.asgiref import is_shared_orm_thread
 from ...internals.asyncio import patched
+from ..context import carry_on, provided_elsewhere, run_handle
 from ..passage import Passage
-from ..scope import Scope, current_scope
+from ..scope import Scope, carried, current_scope
+
+T = TypeVar("T")
 
 
 class Watcher(Protocol):
@@ -92,13 +96,19 @@ class SharedLoop(asyncio.SelectorEventLoop):
         task = asyncio.Task(code, loop=self, context=context)
         first_step, self._first_step = self._first_step, None
         if first_step is not None:
-            context.run(first_step)
+            context.run(run_handle, first_step)
         if not task.done():
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         return task
 
-    def executor_for(self, executor: Executor | None) -> Executor:
+    def submit(self, executor: Executor | None, call: Callable[[], T]) -> Future[T]:
+        # Users' own executors are left alone: their calls may have to be pickled.
+        if carried.get() and (executor is None or is_shared_orm_thread(executor)):
+            call = provided_elsewhere(call)
+        return self._executor_for(executor).submit(call)
+
+    def _executor_for(self, executor: Executor | None) -> Executor:
         scope = current_scope.get()
         if scope is None or not is_shared_orm_thread(executor):
             return executor or self._executor
@@ -127,6 +137,8 @@ class SharedLoop(asyncio.SelectorEventLoop):
             scope = current_scope.get() if context is None else context.get(current_scope)
             if watcher := self._watcher(scope):
                 watcher.stir()
+        if context is not None and carried in context:
+            return super().call_soon(run_handle, callback, *args, context=context)
         return super().call_soon(callback, *args, context=context)
 
     def call_at(  # type: ignore[override]
@@ -142,6 +154,8 @@ class SharedLoop(asyncio.SelectorEventLoop):
         return timer
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        if options.get("context") is None:
+            carry_on()
         task = super().create_task(coro, **options)
         if self.watchers and (watcher := self._watcher(current_scope.get())):
             watcher.note_task(task)
@@ -150,7 +164,7 @@ class SharedLoop(asyncio.SelectorEventLoop):
     def run_in_executor(  # type: ignore[override]
         self, executor: Any, func: Callable[..., Any], *args: Any
     ) -> asyncio.Future[Any]:
-        future = super().run_in_executor(self.executor_for(executor), func, *args)
+        future = asyncio.wrap_future(self.submit(executor, partial(func, *args)), loop=self)
         if watcher := self._watcher(current_scope.get()):
             watcher.expect(lambda: not future.done())
         return future

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Callable, Coroutine
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import partial
 from math import inf
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ from ...errors import WorkflowUsageError
 from ...internals.asyncio import error_of, is_unretrieved, patch_anyio, running_loop
 from ..passage import Passage
 from ..routines import Resume, Routine, do_nothing, pause
-from ..scope import Attempt, NotStarted, Scope
+from ..scope import Attempt, NotStarted, Scope, current_scope
 from ..steps.api import AsyncSteps
 from ..steps.base import Step
 from ..steps.callback import Callback
@@ -178,7 +178,7 @@ class AsyncDriver(BaseDriver):
     async def run_body(self, body: Callable[[], Any]) -> None:
         scope = self.scheduler.root
         code = self._enter(scope, body, None, scope.finish)
-        self._main = asyncio.Task(code, loop=self._loop)
+        self._main = asyncio.Task(code, loop=self._loop, context=_inside(scope, copy_context()))
         if self.passage.phase.cancel_recorded:
             self._cancellation = Cancellation(self._loop, scope, self.passage.phase)
             self._cancellation.note_task(self._main)
@@ -189,12 +189,13 @@ class AsyncDriver(BaseDriver):
         self, branch: Scope, function: Callable[[], Any], caller: Step, on_end: Callable[[], object]
     ) -> None:
         code = self._enter(branch, function, caller.handling, on_end)
+        context = _inside(branch, caller.context.copy())
         if branch.attempt is None:
-            task = self._loop.create_task(code, context=caller.context.copy())
+            task = self._loop.create_task(code, context=context)
             task.path = ""
             branch.cancel = task.cancel
         else:
-            real_task = self.shared.start_task(code, caller.context.copy(), at_once=False)
+            real_task = self.shared.start_task(code, context, at_once=False)
             branch.cancel = real_task.cancel
 
     async def _enter(
@@ -319,7 +320,7 @@ class AsyncDriver(BaseDriver):
             timeout = timeout and timeout - (self.passage.host.now() - attempt.started_at)
         attempt.on_loop = True
         code = run_async_callback(attempt, step, function, timeout)
-        task = self.shared.start_task(code, step.context.copy(), at_once=True)
+        task = self.shared.start_task(code, _inside(attempt, step.context.copy()), at_once=True)
         if not task.done():
             attempt.cancel = task.cancel
             await pause(partial(self._resume_after, task))
@@ -331,6 +332,12 @@ class AsyncDriver(BaseDriver):
 
     def _resume_after(self, task: asyncio.Task[None], resume: Resume) -> None:
         task.add_done_callback(lambda _: self._receive(resume), context=Context())
+
+
+def _inside(scope: Scope, context: Context) -> Context:
+    """For a task of this scope, which a provider may fail before its first line."""
+    context.run(current_scope.set, scope)
+    return context
 
 
 def _resolve(future: asyncio.Future[None]) -> None:

@@ -11,6 +11,7 @@ import sys
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Callable
 from contextvars import Context, copy_context
+from functools import partial
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
@@ -24,8 +25,9 @@ from ...internals.asyncio import (
     sleeping_future,
 )
 from .. import collector
+from ..context import carry_on, run_handle
 from ..routines import do_nothing
-from ..scope import current_scope
+from ..scope import carried, current_scope
 from .handles import Future, Handle, Task, Timer
 from .shared_loop import SharedLoop
 from .spinning import MAX_CATCHES
@@ -151,7 +153,10 @@ class WorkflowLoop(PatchedLoop):
                     handle = ready.popleft()
                     if handle.callback is not None:
                         try:
-                            handle.context.run(handle.callback, *handle.args)
+                            if carried in handle.context:
+                                handle.context.run(run_handle, handle.callback, *handle.args)
+                            else:
+                                handle.context.run(handle.callback, *handle.args)
                         except (SystemExit, KeyboardInterrupt):
                             pass  # The task that raised it keeps it too, for whoever awaits that.
                         except BaseException as error:
@@ -268,6 +273,8 @@ class WorkflowLoop(PatchedLoop):
     def create_task(self, coro: Any, **options: Any) -> Task:
         # A task that began at once would begin at another point than its history says.
         options.pop("eager_start", None)
+        if options.get("context") is None:
+            carry_on()
         task = Task(coro, loop=self, **options)
         task.number = self._next_number()
         parent = getattr(asyncio.current_task(self), "path", "")
@@ -289,7 +296,7 @@ class WorkflowLoop(PatchedLoop):
             self.failed_tasks.append(task)
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:
-        return self.await_thread(self._shared.executor_for(executor).submit(func, *args))
+        return self.await_thread(self._shared.submit(executor, partial(func, *args)))
 
     def await_thread(self, source: Any) -> asyncio.Future[Any]:
         """`asyncio.wrap_future`, which would not yield if its source happened to be done."""

@@ -21,9 +21,9 @@ from ...values.instants import to_seconds
 from ...values.names import check_label
 from ...values.retries import check_retries
 from .. import collector
+from ..context import capture_context
 from ..phase import Undo
 from ..scope import Scope, current_scope
-from ..tenants import capture_context
 from ..usage import check_callable
 from .base import Driver, Step
 from .callback import Callback, timeout_seconds

@@ -11,11 +11,11 @@ from ...errors import UnreadableValue
 from ...serialization.codec import decode
 from ...serialization.exceptions import decode_error
 from ..changes import Change
+from ..context import capture_context
 from ..records import ABANDONED, CANCELLED, COMPLETED, ERRORED, WAITING, Event, Record
 from ..routines import Routine, do_nothing, pause
 from ..scheduler import Scheduler
 from ..scope import Attempt, Scope
-from ..tenants import capture_context
 from ..waits import Wait
 
 

@@ -12,6 +12,7 @@ from ...serialization.codec import freeze
 from ...status import StepKind
 from ...values.durations import parse_duration
 from ..changes import Change
+from ..context import call_in_transaction
 from ..log import log, logger
 from ..records import ABANDONED, CANCELLED, COMPLETED, ERRORED, Record
 from ..scope import Attempt, NotStarted, Scope
@@ -166,7 +167,7 @@ class Callback(Step):
     def _call_atomically(self, attempt: Attempt) -> Change:
         # After a transient error this runs again, and queues its writes again.
         attempt.writes = attempt.error_writes = ()
-        result = attempt.call(self.function, *self.args)
+        result = call_in_transaction(attempt, self.context, self.invoke)
         refuse_awaitable(result, f"The callback of {self.key!r} runs in a transaction")
         return self._write(attempt, self._freeze(attempt, result))
 
@@ -181,9 +182,8 @@ class Callback(Step):
     def _write(self, attempt: Attempt, text: str) -> Change:
         attempt.sealed = True
         for write in attempt.writes:
-            refuse_awaitable(
-                attempt.call(write), "A function given to tx.mutate runs in a transaction"
-            )
+            result = call_in_transaction(attempt, *write)
+            refuse_awaitable(result, "A function given to tx.mutate runs in a transaction")
         self._succeed(attempt, text)
         change = self.change()
         change.state_json = attempt.state_json
@@ -217,7 +217,8 @@ class Callback(Step):
         def write() -> Change:
             attempt.sealed = True
             for each in writes:
-                refuse_awaitable(attempt.call(each), "on_terminal_error runs in a transaction")
+                result = call_in_transaction(attempt, *each)
+                refuse_awaitable(result, "on_terminal_error runs in a transaction")
             return self.change()
 
         try:

@@ -13,6 +13,7 @@ from ...serialization.codec import encode
 from ...serialization.exceptions import describe_error, encode_error
 from ...status import Status, StepKind
 from ..changes import Change
+from ..context import call_provided
 from ..history import History
 from ..records import ABANDONED, CANCELLED, COMPLETED, ERRORED, WAITING, ChildOutcome, Record
 from ..waits import Wait
@@ -59,7 +60,8 @@ class StartChild(Step):
         if history.has_unsaved:
             await self.driver.scheduler.commit()
         if not self.ended:
-            await self.transact(partial(self._write, record))
+            # The children take on the providers' values of the step call.
+            await self.transact(partial(call_provided, partial(self._write, record)))
 
     def _write(self, record: Record) -> Change:
         passage, drafts = self.passage, self._drafts()

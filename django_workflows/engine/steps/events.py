@@ -6,6 +6,7 @@ import json
 import logging
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from ...errors import UnreadableValue, WaitForEventTimeoutError
@@ -14,6 +15,7 @@ from ...serialization.exceptions import encode_error
 from ...status import StepKind
 from ...values.instants import as_django_gives
 from ..changes import Change, Consumption
+from ..context import call_in_transaction
 from ..keys import NEST
 from ..log import log, summary
 from ..records import COMPLETED, ERRORED, Event, Record
@@ -79,7 +81,8 @@ class EventWait(Step):
         inside.sealed = True
 
         def write() -> Change:
-            result = inside.call(on_consume, _received(decode(text)))
+            consume = partial(on_consume, _received(decode(text)))
+            result = call_in_transaction(inside, self.context, consume)
             refuse_awaitable(result, "on_consume runs in a transaction")
             self.settle(COMPLETED, text)
             change = self.change()

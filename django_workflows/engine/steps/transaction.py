@@ -12,8 +12,9 @@ from uuid import UUID
 from ...errors import WorkflowUsageError
 from ...serialization.codec import decode, encode
 from ..changes import Change, Emission
+from ..context import capture_context
 from ..records import Claim
-from ..scope import Attempt, current_scope
+from ..scope import Attempt, Write, current_scope
 from ..usage import check_callable
 
 P = ParamSpec("P")
@@ -116,8 +117,8 @@ def fulfil(future: Future[Any], work: Callable[[], Any]) -> None:
             future.set_exception(error)
 
 
-def _queue(queue: Any, fn: Any, args: Any, kwargs: Any) -> list[Callable[[], object]]:
+def _queue(queue: Any, fn: Any, args: Any, kwargs: Any) -> list[Write]:
     check_callable(fn, "A queued write")
-    writes: list[Callable[[], object]] = queue or []
-    writes.append(partial(fn, *args, **kwargs))
+    writes: list[Write] = queue or []
+    writes.append(Write(capture_context(), partial(fn, *args, **kwargs)))
     return writes
