@@ -17,7 +17,7 @@ from .session import Session
 class PrivateSession(Session):
     """One thread at a time may use it. It connects on first use, and again after `reset()`."""
 
-    def __init__(self, alias: str, on_notify: Callable[[], object] | None = None) -> None:
+    def __init__(self, alias: str, on_notify: Callable[[str], object] | None = None) -> None:
         configuration: dict[str, Any] = deepcopy(connections.settings[alias])
         configuration.update(AUTOCOMMIT=True, CONN_MAX_AGE=None, CONN_HEALTH_CHECKS=False)
         backend = backend_of(connections[alias])

@@ -370,6 +370,30 @@ class Migration(migrations.Migration):
                 fields=("instance", "run", "number"), name="workflows_step_once"
             ),
         ),
+        migrations.CreateModel(
+            name="Notice",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("runner_id", models.BigIntegerField()),
+                ("instance_pk", models.BigIntegerField()),
+                ("token", models.BigIntegerField(help_text="That of the runner's claim.")),
+                ("workflow_name", models.CharField(max_length=255)),
+                (
+                    "limit_key",
+                    models.TextField(help_text="NULL unless it takes up a slot.", null=True),
+                ),
+            ],
+            options={
+                "db_table": "django_workflows_notice",
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["runner_id"], name="workflows_notices")],
+            },
+        ),
         # Last, so that a reversal meets them first.
         migrations.RunPython(
             migrations.RunPython.noop, refuse_live_runners, hints=on_table_of("workflowrunner")

@@ -5,6 +5,7 @@ from .admission import AdmissionCounter, RateMark
 from .history import WorkflowEmission, WorkflowEvent, WorkflowStep
 from .instance import WorkflowInstance
 from .links import ChildLink
+from .notices import Notice
 from .runner import WorkflowRunner
 from .schedule import WorkflowSchedule
 from .wakes import Wake
@@ -12,6 +13,7 @@ from .wakes import Wake
 __all__ = [
     "AdmissionCounter",
     "ChildLink",
+    "Notice",
     "RateMark",
     "Status",
     "Wake",

@@ -28,6 +28,7 @@ from .ending import DISOWNED, NO_OUTCOME, end, wake_parents
 from .history import WorkflowEmission, WorkflowEvent, WorkflowStep
 from .hooks import queue_hooks
 from .links import ChildLink
+from .notices import changing
 from .partitions import NO_PARTITION, RELEASE_SLOT, assign_partitions
 from .tables import M, PrimaryQuerySet, caller_session
 from .wakes import Wake, post_wakes
@@ -99,7 +100,7 @@ class Operations(PrimaryQuerySet[M]):
                 rows = rows.exclude(status=Status.TERMINATED)
             rows.filter(status=Status.ERRORED).update(**_RESET, **RELEASE_SLOT)
             rows._awaited_children(cancelled=False).cancel()
-            # The wake tells a runner that holds the instance.
+            # The wake keeps a passage that has not heard of this from suspending.
             post_wakes(rows, Wake.Kind.WAKE_UP)
             return ended + rows._activate(now, cancel_requested=True)
 
@@ -157,7 +158,7 @@ class Operations(PrimaryQuerySet[M]):
 
     @alters_data
     def delete(self) -> tuple[int, dict[str, int]]:
-        with caller_session().atomic():
+        with caller_session().atomic(), changing(self._among(self.values("pk"))):
             self._held_children().exclude(pk__in=self.values("pk")).terminate()
             wake_parents(self)
             return super(Operations, self.only("pk")).delete()
@@ -192,9 +193,9 @@ class Operations(PrimaryQuerySet[M]):
         pks = sorted(self._among(self.values("pk")).filter(applies).values_list("pk", flat=True))
         changed = 0
         for start in range(0, len(pks), _AT_ONCE):
-            with session.atomic():
-                rows = self._among(pks[start : start + _AT_ONCE]).filter(applies).order_by("pk")
-                if locked := list(rows.select_for_update(no_key=True).values_list("pk", flat=True)):
+            rows = self._among(pks[start : start + _AT_ONCE]).filter(applies)
+            with session.atomic(), changing(rows) as locked:
+                if locked:
                     changed += apply(self._among(locked), session.now())
         if changed:
             wake_runners(session.connection)

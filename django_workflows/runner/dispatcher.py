@@ -7,7 +7,7 @@ from math import inf
 from time import monotonic
 
 from ..conf import settings
-from ..db.notify import QUIET_SECONDS
+from ..db.notify import NEW_NOTICES, QUIET_SECONDS
 from ..db.private import PrivateSession
 from ..engine.changes import Change
 from ..engine.records import Claim
@@ -19,6 +19,7 @@ from ..store.limits.claimer import Claimer
 from ..store.waking import wake
 from .alarm import Alarm
 from .host import RunnerHost
+from .notices import NoticeReader
 from .passages import Passages
 
 _EAGER_SECONDS = 4 * QUIET_SECONDS
@@ -42,6 +43,7 @@ class Dispatcher:
         self.runner_id = 0
         self.passages = Passages(host, self._passage_ended)
         self.session = PrivateSession(host.alias, on_notify=self._hear_during_query)
+        self._notices = NoticeReader(self.session)
         self.alarm = Alarm()
         self.accepting = True
         self._definitions = definitions
@@ -67,8 +69,10 @@ class Dispatcher:
         self._notified = True
         self.alarm.ring()
 
-    def _hear_during_query(self) -> None:
+    def _hear_during_query(self, payload: str) -> None:
         """Most often this query is the one that the notification set off."""
+        if payload == NEW_NOTICES:
+            self._notices.read_soon()
         self._woken_at = monotonic()
         self._plan_poll(self._woken_at + _SHORTEST_POLL)
 
@@ -78,7 +82,7 @@ class Dispatcher:
         quiet = False
         if self._notified or monotonic() >= self._poll_at:
             quiet = not self._poll()
-        if monotonic() >= self._review_at:
+        if self._notices.read(self.runner_id, self.host.claims) or monotonic() >= self._review_at:
             self._review()
         if self.accepting:
             self._claim()
@@ -90,6 +94,7 @@ class Dispatcher:
         wake_at = min(self._poll_at, self.passages.hand_back_queued() or inf)
         if self.host.claims:
             wake_at = min(wake_at, self._review_at, self.passages.record_starts())
+            wake_at = min(wake_at, self._notices.due_at)
         if self.alarm.sleep(wake_at - monotonic(), self.session.notifications):
             self._notified = True
 
@@ -210,8 +215,10 @@ class Dispatcher:
 
     def _passage_ended(self, change: Change) -> None:
         """Called on any thread, once the instance has been let go."""
-        self._ends += 1
         claim = change.claim
+        if claim.lost:
+            self._notices.read_soon()
+        self._ends += 1
         if claim is self._suspect:
             self._review_at = 0.0
         if claim.definition.is_limited:

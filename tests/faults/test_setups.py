@@ -12,6 +12,7 @@ from django.db import connection
 
 from django_workflows import workflow
 from django_workflows.models import WorkflowInstance, WorkflowRunner
+from tests.runner import test_notices
 from tests.support.probes import write
 from tests.support.processes import database_url
 from tests.support.waiting import eventually
@@ -65,6 +66,13 @@ def test_runner_frozen_behind_pgbouncer_loses_its_row_locks(pooled_url, runner):
     runner(url=pooled_url)
     instance.result(PATIENCE)
     assert Account.objects.get().balance == 1
+
+
+@pytest.mark.postgres
+def test_runner_behind_pgbouncer_is_told_of_a_pause_between_two_steps(pooled_url, start_runner):
+    modules = [test_notices.__name__, "tests.runner.trusting"]
+    start_runner(modules=modules, env={"DATABASE_URL": pooled_url})
+    test_notices.stop_between_steps("pause")
 
 
 @workflow("faults-hog")

@@ -85,7 +85,7 @@ class Backend(ABC):
         """Take a named lock until the write transaction ends, unless another has it."""
         return True
 
-    def notify(self, connection: Any) -> None:
+    def notify(self, connection: Any, payload: str = "") -> None:
         """Wake the idle runners, if the backend `has_notifications`."""
         raise NotImplementedError
 
@@ -126,7 +126,7 @@ class Backend(ABC):
         """The `OPTIONS` of a connection that only the runner uses, given the site's."""
         return options
 
-    def executor(self, connection: Any, on_notify: Callable[[], object] | None) -> Executor:
+    def executor(self, connection: Any, on_notify: Callable[[str], object] | None) -> Executor:
         return Executor(self, connection)
 
     def liveness_lock(self, connection: Any, runner_id: int) -> AbstractContextManager[object]:

@@ -67,9 +67,9 @@ class PostgreSQL(Backend):
         query = "SELECT pg_try_advisory_xact_lock(hashtextextended(%(name)s, 0))"
         return bool(session.read(query, name=f"django_workflows {name}")[0][0])
 
-    def notify(self, connection: Any) -> None:
+    def notify(self, connection: Any, payload: str = "") -> None:
         with connection.cursor() as cursor:
-            cursor.execute(f"NOTIFY {_CHANNEL}")
+            cursor.execute(f"NOTIFY {_CHANNEL}, '{payload}'")
 
     def is_outage(self, error: Error) -> bool:
         state: str | None = getattr(error.__cause__, "sqlstate", "")
@@ -103,7 +103,7 @@ class PostgreSQL(Backend):
     def private_options(self, options: dict[str, Any]) -> dict[str, Any]:
         return _NETWORK | options | {"pool": None, "isolation_level": IsolationLevel.READ_COMMITTED}
 
-    def executor(self, connection: Any, on_notify: Callable[[], object] | None) -> Executor:
+    def executor(self, connection: Any, on_notify: Callable[[str], object] | None) -> Executor:
         return _PreparingExecutor(self, connection, on_notify)
 
     def end_transactions(self, session: Reader, name: str) -> None:
@@ -115,7 +115,7 @@ class _PreparingExecutor(Executor):
     """Prepares every query, and bypasses Django's cursor."""
 
     def __init__(
-        self, backend: Backend, connection: Any, on_notify: Callable[[], object] | None
+        self, backend: Backend, connection: Any, on_notify: Callable[[str], object] | None
     ) -> None:
         super().__init__(backend, connection)
         self._on_notify = on_notify
@@ -152,7 +152,7 @@ class _PreparingExecutor(Executor):
             milliseconds = min(settings().RUNNER_TIMEOUT.total_seconds(), 3600) * 1000
             raw.execute(_TUNING.format(milliseconds=milliseconds), prepare=False)
             if on_notify := self._on_notify:
-                raw.add_notify_handler(lambda notification: on_notify())
+                raw.add_notify_handler(lambda notification: on_notify(notification.payload))
                 raw.execute(f"LISTEN {_CHANNEL}", prepare=False)
         return cursor
 

@@ -7,7 +7,15 @@ from datetime import timedelta
 from django.db.models import Exists, OuterRef
 
 from ...db.session import Session
-from ...models import RateMark, Wake, WorkflowEmission, WorkflowInstance, WorkflowStep
+from ...models import (
+    Notice,
+    RateMark,
+    Wake,
+    WorkflowEmission,
+    WorkflowInstance,
+    WorkflowRunner,
+    WorkflowStep,
+)
 from ...status import OPEN_STEP
 
 EMISSIONS_KEPT = timedelta(minutes=1)
@@ -28,7 +36,8 @@ def clean_up(session: Session) -> float:
     orphans = Wake.objects.exclude(kind=Wake.Kind.ENDED).exclude(
         Exists(WorkflowInstance.objects.filter(pk=OuterRef("instance_pk")))
     )
-    for useless in (orphans, RateMark.objects.filter(expires_at__lt=cutoff)):
+    unread = Notice.objects.exclude(runner_id__in=WorkflowRunner.objects.values("pk"))
+    for useless in (orphans, unread, RateMark.objects.filter(expires_at__lt=cutoff)):
         if useless.exists():
             with session.atomic():
                 useless.delete()

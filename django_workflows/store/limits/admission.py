@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ...db.dialect import Columns, Dialect, Statement
 from ...db.session import Session
-from ...models.tables import ADMISSION_COUNTERS, INSTANCES, RATE_MARKS
+from ...models.tables import ADMISSION_COUNTERS, INSTANCES, NOTICES, RATE_MARKS, RUNNERS
 from ...registry import Definition, Partition
 from ...status import Admission, Status
 from ..claiming import ClaimedRow, claimed_columns, claiming_assignments, is_ready
@@ -141,15 +141,19 @@ def read_usage(session: Session, definition: Definition, wanted: Collection[Cand
 def _usage(sql: Dialect, holding: bool) -> str:
     keys = sql.among(f"SELECT label FROM {sql.rows('keys', _KEY)}")
     rates = sql.among(f"SELECT label FROM {sql.rows('rates', _KEY)}")
+    # The concatenation leaves the planner only the small index of the condition that goes with it.
+    ours = "workflow_name || '' = %(name)s"
     if holding:
+        # One that has ended keeps its runner while callbacks that it left behind are running. The
+        # CASE hides the index of all that have ended.
+        has_ended = "CASE WHEN completed_at IS NULL THEN 0 ELSE 1 END = 1"
         holders = [
             f"""workflow_name = %(name)s AND admission = '{Admission.HOLDS_SLOT}'
-            AND completed_at IS NULL AND limit_key {keys}"""
+            AND completed_at IS NULL AND limit_key {keys}""",
+            f"{ours} AND runner_id IS NOT NULL AND {has_ended}",
         ]
     else:
-        # A quarantined instance keeps its slot, because it is claimed without being admitted. The
-        # concatenation leaves the planner only the small indexes of these two conditions.
-        ours = "workflow_name || '' = %(name)s"
+        # A quarantined instance keeps its slot, because it is claimed without being admitted.
         holders = [f"{ours} AND runner_id IS NOT NULL", f"{ours} AND quarantined = {sql.true}"]
     slots = " UNION ALL ".join(
         f"SELECT 'slots', limit_key, count(*), 0 FROM {INSTANCES} WHERE {each} GROUP BY limit_key"
@@ -159,6 +163,11 @@ def _usage(sql: Dialect, holding: bool) -> str:
         SELECT 'counter', '', count, CAST(0 AS float8) FROM {ADMISSION_COUNTERS}
         WHERE workflow_name = %(name)s
         UNION ALL {slots}
+        UNION ALL
+        SELECT 'slots', limit_key, 1, 0 FROM {NOTICES}
+        WHERE runner_id {sql.among(f"SELECT id FROM {RUNNERS}")}
+            AND workflow_name = %(name)s AND limit_key IS NOT NULL
+        GROUP BY limit_key, instance_pk, token
         UNION ALL
         SELECT 'starts', rate_key, sum(count), {sql.seconds("min(expires_at)")} FROM {RATE_MARKS}
         WHERE workflow_name = %(name)s AND rate_key {rates} AND expires_at > {sql.now}
