@@ -20,7 +20,8 @@ FEATURES = features.discover()
 GROUPS = {
     "core": [workload.name for workload in CORE],
     "variants": [workload.name for workload in VARIANTS],
-    "features": list(FEATURES),
+    "features": [name for name in FEATURES if not name.startswith("sizing-")],
+    "sizing": [name for name in FEATURES if name.startswith("sizing-")],
 }
 
 
