@@ -131,6 +131,10 @@ class StepTimeoutError(WorkflowError, TimeoutError):
         return cls(f"The attempt took longer than its timeout of {seconds:g} s.")
 
 
+class StepCrashed(WorkflowError):
+    """The process of a step with `isolate=True` ended before the attempt did."""
+
+
 class RunnerCrashed(WorkflowError):
     """Runners kept dying while they ran this instance."""
 

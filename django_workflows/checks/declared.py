@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction
@@ -12,6 +13,7 @@ from ..definitions.actions import actions
 from ..definitions.declared import Declaration
 from ..definitions.declared_steps import Action
 from ..definitions.decorator import origin_of
+from ..engine.isolation.functions import path_of
 from ..errors import WorkflowUsageError
 from ..registry import registry
 from .configuration import TAG
@@ -62,3 +64,8 @@ def _action_problems(step: Action) -> Iterator[tuple[str, str, object]]:
         if step.atomic and iscoroutinefunction(function):
             problem = f"{actions.name_of(action)!r} is async, so it cannot run in a transaction."
             yield "E103", step.id, f"{problem} Make it a plain function, or pass atomic=False."
+        if step.isolate and action is step.action:
+            try:
+                path_of(partial(function).func)
+            except WorkflowUsageError as error:
+                yield "E105", step.id, error

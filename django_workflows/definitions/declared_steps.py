@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 from asgiref.sync import async_to_sync, iscoroutinefunction
 
 from ..engine.context import capture_context
+from ..engine.isolation.caller import isolate_step
 from ..engine.phase import Undo
 from ..engine.steps import sleep
 from ..engine.steps.callback import Callback, timeout_seconds
@@ -68,12 +69,18 @@ class Action(DeclaredStep):
     timeout: Timeout = None
     undo: str | Function | None = None
     atomic: bool = True
+    isolate: bool = False
 
     kind = "do"
 
     def __post_init__(self) -> None:
         check_step_name(self.id)
         check_retries(self.retries)
+        if self.isolate and self.atomic:
+            raise InvalidInput(
+                f"The step {self.id!r} is atomic, and another process cannot share its "
+                "transaction. Pass atomic=False with isolate=True."
+            )
         self._check_span("timeout")
         if not callable(self.timeout):
             timeout_seconds(self.timeout, self.id)
@@ -97,7 +104,8 @@ class Action(DeclaredStep):
         # An undo has to be noted on every passage.
         if self.undo is None and run.skip_if_completed(self.key):
             return
-        step = Callback(run.driver, run.scope, self.key, self.id, self._plain(self.action), ())
+        function = actions.get(self.action) if self.isolate else self._plain(self.action)
+        step = Callback(run.driver, run.scope, self.key, self.id, function, ())
         step.retries = self.retries or run.claim.definition.retries
         if self.atomic:
             step.make_atomic()
@@ -109,6 +117,8 @@ class Action(DeclaredStep):
         if not step.is_recorded:
             step.args = self._as_arguments(_evaluate(self.args, run))
             step.timeout = timeout_seconds(_evaluate(self.timeout, run), self.id)
+            if self.isolate:
+                isolate_step(step)
         run.act(step, self.on_result)
 
     def describe(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from .keys import NEST, UNDO
 from .log import logger
 from .passage import Passage
 from .scope import current_scope
+from .steps.transaction import isolated_tx
 
 
 class WorkflowLogFilter(logging.Filter):
@@ -30,6 +31,9 @@ class WorkflowLogFilter(logging.Filter):
             facts["step"] = attempt.record.key if attempt else None
             is_own = record.name == logger.name
             is_replay = not (attempt or is_own) and _has_steps_ahead(passage)
+        elif tx := isolated_tx.get():
+            call = tx.call
+            facts.update(workflow=call.workflow, instance_id=call.instance_id, step=call.key)
         for name, value in facts.items():
             vars(record).setdefault(name, value)
         return not (is_replay and self.skip_replay)

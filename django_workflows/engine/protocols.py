@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ..registry import Definition, Draft
 from .changes import Change
+from .isolation.messages import Call, Caller, Outcome
 from .records import Channel, ChildOutcome, Claim, Event
 
 T = TypeVar("T")
@@ -114,6 +115,9 @@ class Host(Protocol):
 
     def is_interruption(self, error: BaseException) -> bool:
         """Whether this is meant for the process, as Ctrl-C is in a test."""
+
+    def run_isolated(self, call: Call, caller: Caller) -> Outcome:
+        """Have `callee.perform` run the call of a step with `isolate=True`. Blocks."""
 
     def orm_executor(self) -> Executor:
         """A single thread for one async callback's `sync_to_async` calls."""

@@ -22,6 +22,7 @@ from ..store import finishing
 from ..store.committing import commit
 from ..store.host import StoreHost
 from .clock import Clock
+from .isolation.pool import ChildPool, most_children
 from .pool import Pool, this_thread
 from .retrying import keep_trying, report
 from .writer import Writer
@@ -44,6 +45,8 @@ class RunnerHost(StoreHost):
         self.writer = Writer(alias)
         self.workers = Pool(concurrency, "worker")
         self.readers = Pool(1, "reader")
+        self.children = ChildPool(most_children(concurrency))
+        self.run_isolated = self.children.run
         self.claims: set[Claim] = set()
         """From when an instance is claimed until the commit that lets go of it."""
         self._orm_threads = [Pool(1, "orm") for _ in range(concurrency)]
@@ -159,6 +162,7 @@ class RunnerHost(StoreHost):
     def close(self) -> None:
         for pool in (self.workers, self.readers, *self._orm_threads):
             pool.close()
+        self.children.close()
         self.writer.close()
         with self._reading:
             self._reader.reset()

@@ -16,6 +16,8 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ..db.session import Session
 from ..engine.changes import Change, Finish, Suspend
+from ..engine.isolation.callee import perform
+from ..engine.isolation.messages import Call, Caller, Outcome
 from ..engine.log import logger
 from ..engine.protocols import Lull
 from ..engine.records import Claim
@@ -144,6 +146,9 @@ class HarnessHost(StoreHost):
     def is_interruption(self, error: BaseException) -> bool:
         """Ctrl-C, and pytest's own ways of ending a test."""
         return isinstance(error, KeyboardInterrupt) or hasattr(error, "pytrace")
+
+    def run_isolated(self, call: Call, caller: Caller) -> Outcome:
+        return perform(call, caller, self.is_interruption)
 
     def orm_executor(self) -> Executor:
         return self.workers

@@ -22,6 +22,7 @@ from ...values.names import check_label
 from ...values.retries import check_retries
 from .. import collector
 from ..context import capture_context
+from ..isolation.caller import isolate_step
 from ..phase import Undo
 from ..scope import Scope, current_scope
 from ..usage import check_callable
@@ -32,6 +33,7 @@ from .events import EventWait
 from .groups import Group
 from .markers import ContinueAsNew, Now, Patch
 from .sleep import SleepStep, wait_seconds
+from .transaction import isolated_tx
 
 S = TypeVar("S", bound=Step)
 C = TypeVar("C", bound=StartChild)
@@ -223,6 +225,8 @@ else:
 def current_step() -> Any:
     """The `step` of the running workflow code, for a library that was not given it."""
     if (scope := current_scope.get()) is None or scope.passage.step is None:
+        if tx := isolated_tx.get():
+            tx.refuse("current_step()", "It can hold no steps: call them in the workflow.")
         raise WorkflowUsageError(
             "current_step() was called outside a workflow, or on a thread that the workflow "
             "started itself. Call it in a workflow's body, a branch or a callback."
@@ -237,6 +241,7 @@ def _configure(
     retries: Any = None,
     timeout: Duration | None = None,
     undo: Any = None,
+    isolate: bool = False,
     **unknown: Any,
 ) -> None:
     name, passage = step.name, step.passage
@@ -245,12 +250,14 @@ def _configure(
         if unknown:
             raise WorkflowUsageError(
                 f"The step {name!r} has no option {next(iter(unknown))!r}: it takes retries, "
-                "timeout and undo. To give its callback keyword arguments, use a lambda or "
-                "functools.partial."
+                "timeout, undo and isolate. To give its callback keyword arguments, use a lambda "
+                "or functools.partial."
             )
         _check_callable(step.function, name)
         check_retries(retries)
         step.timeout = timeout_seconds(timeout, name)
+        if isolate:
+            isolate_step(step)
     if undo is not None:
         if step.scope.attempt is not None:
             raise WorkflowUsageError(

@@ -26,6 +26,7 @@ class Steps:
         retries: Retries | None = None,
         timeout: Duration | None = None,
         undo: Callable[[_T], object] | None = None,
+        isolate: bool = False,
     ) -> _T: ...
     def atomic(
         self,
@@ -104,6 +105,7 @@ class AsyncSteps:
         retries: Retries | None = None,
         timeout: Duration | None = None,
         undo: Callable[[_T], object] | None = None,
+        isolate: bool = False,
     ) -> _T: ...
     @overload
     async def do(
@@ -114,6 +116,7 @@ class AsyncSteps:
         retries: Retries | None = None,
         timeout: Duration | None = None,
         undo: Callable[[_T], object] | None = None,
+        isolate: bool = False,
     ) -> _T: ...
     async def atomic(
         self,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, ParamSpec
 from uuid import UUID
@@ -18,6 +19,9 @@ from ..scope import Attempt, Write, current_scope
 from ..usage import check_callable
 
 P = ParamSpec("P")
+
+isolated_tx: ContextVar[Any] = ContextVar("workflow_isolated_tx", default=None)
+"""The `IsolatedTransaction` of a function that runs under `isolate=True`, and so in no scope."""
 
 
 class StepTransaction:
@@ -59,7 +63,10 @@ class StepTransaction:
                 f"tx.emit() was called in the transaction of {attempt.record.key!r}, where nobody "
                 "could see it before the end. Use step.do() for work that reports progress."
             )
-        text = encode(payload, "payload")
+        self._publish(encode(payload, "payload"), wait=not attempt.on_loop)
+
+    def _publish(self, text: str, *, wait: bool) -> None:
+        attempt = self._attempt
         if attempt.closed:
             return
         passage = attempt.passage
@@ -67,7 +74,7 @@ class StepTransaction:
         attempt.emitted += 1
         send = partial(passage.history.send, None, Change(passage.claim, emission=emission))
         # On SQLite, the commit would wait for the lock that the callback's own transaction holds.
-        if attempt.on_loop or passage.host.in_transaction():
+        if not wait or passage.host.in_transaction():
             send(None)
         else:
             passage.host.commit(send)
@@ -96,6 +103,8 @@ def current_tx() -> StepTransaction:
     scope = current_scope.get()
     attempt = None if scope is None else scope.attempt
     if attempt is None:
+        if isinstance(tx := isolated_tx.get(), StepTransaction):
+            return tx
         raise WorkflowUsageError(
             "current_tx() was called outside a step. Call it in the callback of step.do() or "
             "step.atomic()."
