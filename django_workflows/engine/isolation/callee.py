@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from asgiref.sync import async_to_sync
 from django.utils import timezone, translation
 
+from ...context.providers import restored
 from ...errors import StepCrashed, UnreadableValue, UnstorableValue, WorkflowUsageError
 from ...serialization.codec import decode, encode
 from ...serialization.exceptions import encode_error, format_traceback
@@ -88,7 +89,11 @@ def _run(tx: IsolatedTransaction, link: Link) -> str:
     except UnreadableValue as error:
         raise UnstorableValue(f"The step's process cannot read its arguments. {error}") from None
     isolated_tx.set(tx)
-    with translation.override(call.language), timezone.override(call.time_zone):
+    with (
+        restored(call.context_json),
+        translation.override(call.language),
+        timezone.override(call.time_zone),
+    ):
         link.begin()
         try:
             result = function(*args, **kwargs)

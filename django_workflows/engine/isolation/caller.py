@@ -8,6 +8,7 @@ from typing import Any
 
 from django.utils import timezone, translation
 
+from ...context.providers import capture_stored
 from ...errors import StepTimeoutError, UnreadableValue, UnstorableValue, WorkflowUsageError
 from ...serialization.codec import decode, encode
 from ...serialization.exceptions import decode_error
@@ -57,6 +58,7 @@ class _IsolatedFunction:
             idempotency_key=caller.tx.idempotency_key,
             language=translation.get_language(),
             time_zone=timezone.get_current_timezone(),
+            context_json=capture_stored(),
         )
         outcome = attempt.passage.host.run_isolated(call, caller)
         # The harness cannot stop a function, so it hears of a timeout only now.

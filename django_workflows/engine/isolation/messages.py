@@ -18,6 +18,8 @@ class Call(NamedTuple):
     idempotency_key: str
     language: str | None
     time_zone: tzinfo
+    context_json: str | None
+    """The values of the context providers."""
 
 
 class Outcome(NamedTuple):

@@ -10,6 +10,7 @@ from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from threading import Thread
+from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
@@ -19,7 +20,8 @@ def main() -> None:
     runner, *descriptors = map(int, sys.argv[1:])
     for each in descriptors:
         os.set_inheritable(each, False)
-    lifeline, channel = map(Connection, descriptors)
+    ends: list[Connection[Any, Any]] = [Connection(each) for each in descriptors]
+    lifeline, channel = ends
     _outlast_stop_signals()
     sys.path[:] = lifeline.recv()
     if sys.platform == "linux":

@@ -10,6 +10,7 @@ from threading import Event, Lock, Thread
 from time import monotonic
 
 from ...engine.isolation.messages import Call, Caller, Outcome
+from .. import threads
 from .child import Child
 
 IDLE_SECONDS = 60.0
@@ -66,8 +67,7 @@ class ChildPool:
         with self._lock:
             child = self._idle.pop() if self._idle else None
             if self._sweeper is None:
-                self._sweeper = Thread(target=self._sweep, name="workflows-children", daemon=True)
-                self._sweeper.start()
+                self._sweeper = threads.start("children", self._sweep)
         if child is not None:
             if child.is_usable:
                 return child
