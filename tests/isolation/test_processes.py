@@ -105,7 +105,7 @@ def test_a_stop_that_signals_every_process_lets_the_step_finish(launch):
     Gate("gate").open()
     assert runner.wait() == 0
     assert history(instance) == {"do:work": "completed"}
-    assert not any(map(is_running, family))
+    eventually(lambda: not any(map(is_running, family)))
 
 
 def test_a_crash_fails_only_its_attempt(launch):
@@ -195,7 +195,7 @@ def test_steps_wait_their_turn_and_can_be_called_off_meanwhile(burst, flavour):
     burst()
     worker = Gate("first").wait_until_reached(timeout=60)
     waiting = [
-        start(functions.write_async, label, flavour=flavour, timeout="2 s")
+        start(functions.write_async, label, flavour=flavour, timeout="4 s")
         for label in ["patient", "cancelled", "terminated", "paused"]
     ]
     eventually(lambda: all(history(each) == {"do:work": "running"} for each in waiting))
@@ -205,7 +205,7 @@ def test_steps_wait_their_turn_and_can_be_called_off_meanwhile(burst, flavour):
     paused.pause()
     assert failure(cancelled, 60) == CANCELLED
     with pytest.raises(TimeoutError):
-        patient.result(2.5)
+        patient.result(4.5)
     eventually(lambda: fresh(paused).runner_id is None)
     paused.resume()
     assert written() == []

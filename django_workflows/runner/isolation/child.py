@@ -57,7 +57,7 @@ class Child:
             outcome = self._converse(call, caller)
         except (EOFError, ConnectionError):
             # A worker that is exiting closes the channel a moment before it has an exit code.
-            raise StepCrashed(_describe_end(self.stop(patience=1))) from None
+            raise StepCrashed(_describe_end(self.stop(patience=_KILL_SECONDS))) from None
         except BaseException:
             self.stop()
             raise
