@@ -9,12 +9,13 @@ from django.db.models import Count, Sum
 from django.db.models.functions import Length
 
 from ..db.session import Session
+from ..engine.large_results import left_out, piece_from
 from ..models import WorkflowInstance, WorkflowStep
 from ..models.instance import InstanceQuerySet
 from ..models.tables import INSTANCES
 from ..registry import registry
 from ..store.claiming import claimed_columns, to_claims
-from ..store.loading import among_claims
+from ..store.loading import among_claims, load_results
 from .replay_check import Problem, ReplayCheck, replay_check
 
 _INSTANCES_AT_ONCE = 500
@@ -77,6 +78,11 @@ def _check_batch(session: Session, checker: ReplayCheck, pks: list[int]) -> Iter
     rows = session.read(query, claims=[{"id": pk} for pk in pks])
     # The first two columns give the order, but an instance that waits for ever has no due time.
     claims = to_claims(session, registry.all(), [(n, 0.0, *row[2:]) for n, row in enumerate(rows)])
+    # Replay may be on another thread, which could not see the caller's transaction.
+    for claim in claims:
+        upcoming = left_out(claim.history.values())
+        for first in upcoming:
+            load_results(session, [(claim, each) for each in piece_from(first, upcoming)])
     problems = {claim: checker.check(claim) for claim in claims}
     # A history that a new run has replaced meanwhile does not belong to the params read before it.
     runs = set(WorkflowInstance.objects.filter(pk__in=pks).values_list("pk", "run_generation"))

@@ -45,6 +45,10 @@ class Dialect(ABC):
         """JSON text, from names and values in turn."""
 
     @abstractmethod
+    def size(self, text: str) -> str:
+        """Its length in bytes."""
+
+    @abstractmethod
     def among(self, select: str) -> str:
         """Follows an indexed column: it is one of these values, each found through the index."""
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from threading import Lock
 
 from ..conf import settings
@@ -12,6 +12,7 @@ from ..errors import TooManySteps
 from ..status import CALLBACK_KINDS
 from .changes import Change, StepRow
 from .keys import NEST, UNDO, ancestors, is_in_callback
+from .large_results import left_out, piece_from
 from .protocols import Host
 from .records import ABANDONED, RUNNING, WAITING, Claim, Record
 
@@ -59,6 +60,14 @@ class History:
         """The keys of the steps and branches inside which `Cancelled` is raised."""
         cancelled = [record for record in self.records.values() if record.cancelled]
         return {parent for record in cancelled for parent in ancestors(record.key)}
+
+    @cached_property
+    def _left_out(self) -> Iterator[Record]:
+        return left_out(self.records.values())
+
+    def result_reader(self, record: Record) -> Callable[[], None]:
+        """Blocking work that reads the record's large result, and the next few."""
+        return partial(self._host.load_results, self._claim, piece_from(record, self._left_out))
 
     def add(self, key: str, kind: str) -> Record:
         self.last_number = number = self.last_number + 1

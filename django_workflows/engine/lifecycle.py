@@ -15,6 +15,7 @@ from ..status import BEYOND_RECALL, Status, StepKind
 from .changes import Change, Continue, Ending, Finish
 from .drivers.base import BaseDriver
 from .keys import UNDO
+from .large_results import drop_if_large
 from .log import log, summary
 from .passage import Passage
 from .phase import Stage
@@ -119,8 +120,12 @@ async def _run(driver: BaseDriver) -> Ending | None:
 async def _undo_and_end(driver: BaseDriver, error: BaseException | None) -> Ending | None:
     """`error` is None if the instance is being cancelled."""
     passage, cancelling = driver.passage, error is None
-    steps = await _steps_to_wind_down(driver)
-    for step in steps:
+    records = await _records_to_wind_down(driver)
+    for record in records:
+        if record.status == COMPLETED:
+            step = await _undo_step(driver, record)
+        else:
+            step = Invoke(driver, driver.scheduler.root, record.key)
         await _perform(step)
         if not step.delivered or passage.claim.fault:
             return _interrupted(driver)
@@ -130,13 +135,13 @@ async def _undo_and_end(driver: BaseDriver, error: BaseException | None) -> Endi
         log(logging.INFO, passage.claim, "cancelled")
         ending = _finish(passage, Status.TERMINATED, cancelling=True)
         return ending._replace(error_json=CANCELLED, error_name=Cancelled.__name__)
-    if steps:
+    if records:
         return _errored(passage, error, cancelling)._replace(failed_steps=None)
     return _failed(driver, error)._replace(cancelling=cancelling)
 
 
-async def _steps_to_wind_down(driver: BaseDriver) -> list[Step]:
-    """A wait for each cancelled child, then an undo of each completed step, newest first."""
+async def _records_to_wind_down(driver: BaseDriver) -> list[Record]:
+    """Those with a cancelled child to wait for, then the completed ones to undo, newest first."""
     passage, scheduler = driver.passage, driver.scheduler
     history, phase = passage.history, passage.phase
     # With asyncio.gather, one task's Cancelled ends the body while another still awaits a child.
@@ -148,11 +153,12 @@ async def _steps_to_wind_down(driver: BaseDriver) -> list[Step]:
     records = filter(None, map(history.records.get, phase.undos))
     done = [record for record in records if record.status == COMPLETED]
     done.sort(key=lambda record: record.sequence or 0, reverse=True)
-    waits = [Invoke(driver, scheduler.root, record.key) for record in invocations]
-    return [*waits, *(_undo_step(driver, record) for record in done)]
+    return [*invocations, *done]
 
 
-def _undo_step(driver: BaseDriver, record: Record) -> Step:
+async def _undo_step(driver: BaseDriver, record: Record) -> Step:
+    if record.is_left_out:
+        await driver.scheduler.load_result(record)
     undo = driver.passage.phase.undos[record.key]
     key, name = f"{record.key}{UNDO}{undo.name}", f"undo {undo.name}"
     step = Callback(
@@ -163,6 +169,7 @@ def _undo_step(driver: BaseDriver, record: Record) -> Step:
         undo.function,
         (decode(record.result_json or "null"),),
     )
+    drop_if_large(record)
     step.kind, step.atomic, step.retries = StepKind.UNDO.value, undo.atomic, undo.retries
     step.context = undo.context
     return step

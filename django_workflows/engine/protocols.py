@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from ..registry import Definition, Draft
 from .changes import Change
 from .isolation.messages import Call, Caller, Outcome
-from .records import Channel, ChildOutcome, Claim, Event
+from .records import Channel, ChildOutcome, Claim, Event, Record
 
 T = TypeVar("T")
 
@@ -87,6 +87,9 @@ class Host(Protocol):
         """Commit the end of a passage, together with what follows from it. Blocks."""
 
     def fetch_events(self, claim: Claim, channels: Collection[Channel]) -> dict[Channel, Event]: ...
+
+    def load_results(self, claim: Claim, records: Sequence[Record]) -> None:
+        """Fill in their large results, or lose the claim if the run is gone. Blocks."""
 
     def start_children(
         self,

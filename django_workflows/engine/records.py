@@ -39,6 +39,8 @@ class Record:
     """How often that task had used its name before, where the key's suffix does not say."""
     cancelled = False
     result_json: str | None = None
+    result_size = 0
+    """Set for a large result, whose text is in memory only while it is needed."""
     error_json: str | None = None
     failures_json: str | None = None
     max_attempts: int | None = None
@@ -64,6 +66,11 @@ class Record:
     def has_outcome(self) -> bool:
         """Whether replay gives its stored result or error, and does not run it."""
         return self.sequence is not None
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether its result must be read from the database before it can be used."""
+        return self.result_size > 0 and self.result_json is None
 
 
 class Event(NamedTuple):

@@ -51,6 +51,7 @@ class Call(Protocol):
     scope: Scope
     key: str
     """Empty for a step of the clock that has no row yet."""
+    record: Record | None
     ended: bool
 
     def begin(self) -> None:
@@ -116,7 +117,7 @@ class Scheduler:
         """Set if the passage ended because all its code was waiting."""
         self._turn: int | None = None
         """A sequence number that is kept for whichever wait is due when it comes up."""
-        self._is_firing = self._is_flushing = False
+        self._is_firing = self._is_flushing = self._is_loading = False
         self._due_since = inf
         self._linger_until: float | None = None
 
@@ -137,6 +138,8 @@ class Scheduler:
 
     def advance(self) -> bool:
         """Do one thing. False if nothing can be done before a message comes or a deadline."""
+        if self._is_loading:
+            return False
         if self.outcomes and self._deliver():
             return True
         claim = self.passage.claim
@@ -165,6 +168,11 @@ class Scheduler:
             return False
         if not passage.history.is_next(sequence):
             return False
+        if (record := self.outcomes[0][2].record) is not None and record.is_left_out:
+            # Nothing else may happen first, or the size of a result would change the order.
+            self._is_loading = True
+            self.spawn(self.load_result(record), partial(setattr, self, "_is_loading", False))
+            return True
         passage.history.deliveries += 1
         heapq.heappop(self.outcomes)[2].deliver()
         return True
@@ -282,6 +290,8 @@ class Scheduler:
         """When `advance` may have something to do, even if no message comes."""
         if self.passage.phase.stopped or self._is_firing or self._turn or not self.waits.open:
             return None
+        if self._is_loading:
+            return None
         first = self.waits.first()
         is_idle = not (self.busy or self.working or self.thread.is_busy)
         due_at = first and max(first.at, self._held_until(first.at))
@@ -342,6 +352,9 @@ class Scheduler:
 
     def _send(self, record: Record | None, change: Change | None, resume: Resume) -> None:
         self.passage.history.send(record, change, partial(self.thread.post, resume))
+
+    async def load_result(self, record: Record) -> None:
+        await self.offload(self.passage.host.readers, self.passage.history.result_reader(record))
 
     async def offload(self, workers: Workers, work: Callable[[], T], *, first: bool = True) -> T:
         """Run blocking code, on another thread unless this one can be spared."""

@@ -10,12 +10,13 @@ from typing import TypeVar
 from ..db.deadline import query_deadline
 from ..db.session import Session
 from ..engine.changes import Change
-from ..engine.records import Channel, ChildOutcome, Claim, Event
+from ..engine.records import Channel, ChildOutcome, Claim, Event, Record
 from ..models.tables import EMISSIONS, caller_session
 from ..registry import Definition, Draft
 from . import children
 from .committing import commit
 from .events import fetch_events
+from .loading import load_results
 
 T = TypeVar("T")
 
@@ -32,6 +33,9 @@ class StoreHost(ABC):
     def fetch_events(self, claim: Claim, channels: Collection[Channel]) -> dict[Channel, Event]:
         found = self.read(lambda session: fetch_events(session, {claim.pk: channels}))
         return {channel: event for (_, channel), event in found.items()}
+
+    def load_results(self, claim: Claim, records: Sequence[Record]) -> None:
+        self.read(lambda session: load_results(session, [(claim, each) for each in records]))
 
     def start_children(
         self,

@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cache
 
-from ..db.dialect import Dialect
+from ..db.dialect import Columns, Dialect
 from ..db.session import Session
+from ..engine.large_results import LARGE
 from ..engine.records import COMPLETED, WAITING, CachedRead, Channel, Claim, Record
 from ..models.tables import INSTANCES, STEPS
 from ..status import CLOCK_KINDS
@@ -25,6 +26,9 @@ _DETAILS = (
     "event_type",
     "event_key",
 )
+_WANTED: Columns = {"place": "bigint", "pk": "bigint", "generation": "bigint", "step": "bigint"}
+_LOADED_AHEAD = 256_000
+"""If a history's large results come to no more than this, its passage need not ask for them."""
 
 
 def load_histories(session: Session, claims: Sequence[Claim]) -> None:
@@ -49,21 +53,47 @@ def _load_steps(
     session: Session, claims: Sequence[Claim], with_clock: bool
 ) -> list[tuple[int, Record]]:
     """Gives the records that are not simply completed, each with its instance."""
-    histories = {claim.pk: claim.history for claim in claims}
+    by_pk = {claim.pk: claim for claim in claims}
+    large: dict[Claim, list[Record]] = defaultdict(list)
     others = []
-    for row in session.read(_history(session.dialect, with_clock), claims=_ids(histories)):
-        pk, number, key, sequence, result_json, details = row[:6]
-        record = histories[pk][key] = Record(number, key, "", 0.0, COMPLETED)
+    for row in session.read(_history(session.dialect, with_clock), claims=_ids(by_pk)):
+        pk, run, number, key, sequence, result_json, size, details = row[:8]
+        if run != (claim := by_pk[pk]).generation:
+            continue
+        record = claim.history[key] = Record(number, key, "", 0.0, COMPLETED)
         record.sequence, record.result_json = sequence, result_json
+        if result_json is None and size:
+            record.result_size = size
+            large[claim].append(record)
         if details is not None:
             vars(record).update(json.loads(details))
-            record.cancelled, record.wake_at, record.started_at, record.ended_at = row[6:10]
+            record.cancelled, record.wake_at, record.started_at, record.ended_at = row[8:12]
             record.cancelled = bool(record.cancelled)
             others.append((pk, record))
         if with_clock:
-            record.ended_at, record.created_at, record.updated_at = row[9:12]
-            record.task, record.occurrence = row[12:]
+            record.ended_at, record.created_at, record.updated_at = row[11:14]
+            record.task, record.occurrence = row[14:]
+    ahead = [
+        (claim, record)
+        for claim, records in large.items()
+        if sum(each.result_size for each in records) <= _LOADED_AHEAD
+        for record in records
+    ]
+    load_results(session, ahead)
     return others
+
+
+def load_results(session: Session, wanted: Sequence[tuple[Claim, Record]]) -> None:
+    """Fill in large results. One that is gone belonged to a run that was restarted or deleted."""
+    rows = [
+        {"place": place, "pk": claim.pk, "generation": claim.generation, "step": record.number}
+        for place, (claim, record) in enumerate(wanted)
+    ]
+    texts = dict(session.read(_results(session.dialect), wanted=rows)) if rows else {}
+    for place, (claim, record) in enumerate(wanted):
+        record.result_json = texts.get(place)
+        if record.result_json is None:
+            claim.lose()
 
 
 def _ids(pks: Collection[int]) -> list[dict[str, int]]:
@@ -77,6 +107,13 @@ def among_claims(sql: Dialect) -> str:
 @cache
 def _states(sql: Dialect) -> str:
     return f"SELECT id, state_json FROM {INSTANCES} WHERE id {among_claims(sql)}"
+
+
+@cache
+def _results(sql: Dialect) -> str:
+    step = "WHERE instance_id = r.pk AND run = r.generation AND number = r.step"
+    probe = sql.probe(STEPS, "result_json", step)
+    return f"SELECT r.place, p.result_json FROM {sql.rows('wanted', _WANTED)} {probe}"
 
 
 @cache
@@ -94,7 +131,9 @@ def _history(sql: Dialect, with_clock: bool) -> str:
         columns += [*map(sql.seconds, ("ended_at", "created_at", "updated_at")), "task, occurrence"]
     else:
         columns.append(f"CASE WHEN {needs_all} THEN {sql.seconds('ended_at')} END")
+    size = sql.size("result_json")
     return f"""
-        SELECT instance_id, number, key, sequence, result_json, {", ".join(columns)}
+        SELECT instance_id, run, number, key, sequence,
+            CASE WHEN {size} <= {LARGE} THEN result_json END, {size}, {", ".join(columns)}
         FROM {STEPS} WHERE instance_id {among_claims(sql)}
     """

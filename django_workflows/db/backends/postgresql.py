@@ -182,6 +182,9 @@ class PostgreSQLDialect(Dialect):
     def json_object(self, pairs: str) -> str:
         return f"json_build_object({pairs})::text"
 
+    def size(self, text: str) -> str:
+        return f"octet_length({text})"
+
     def among(self, select: str) -> str:
         return f"= ANY(ARRAY({select}))"
 

@@ -155,6 +155,9 @@ class SQLiteDialect(Dialect):
     def json_object(self, pairs: str) -> str:
         return f"json_object({pairs})"
 
+    def size(self, text: str) -> str:
+        return f"length(CAST({text} AS BLOB))"
+
     def among(self, select: str) -> str:
         return f"IN ({select})"
 

@@ -131,7 +131,7 @@ class PlainDriver(BaseDriver):
                 switch(hub)
                 if scope.interrupted and self.passage.claim.fault:
                     raise self.unwind(scope)
-        elif step.is_recorded and not (step.holds_code or self.passage.claim.fault):
+        elif step.is_recorded and step.is_at_hand and not self.passage.claim.fault:
             # With no branches, there is nobody whose outcome could come first.
             self.passage.history.unreached.pop(step.key, None)
             return step.result()

@@ -276,7 +276,7 @@ class AsyncDriver(BaseDriver):
     def _is_alone(self, step: Step) -> bool:
         """Whether nothing could come before this outcome, so that it need not wait for its turn."""
         loop = self._loop
-        if step.holds_code or loop.tasks or loop.ready or loop.timers or loop.executor_calls:
+        if not step.is_at_hand or loop.tasks or loop.ready or loop.timers or loop.executor_calls:
             return False
         return not (self.scheduler.outcomes or self.passage.claim.fault)
 

@@ -12,6 +12,7 @@ from ...serialization.codec import decode
 from ...serialization.exceptions import decode_error
 from ..changes import Change
 from ..context import capture_context
+from ..large_results import drop_if_large
 from ..records import ABANDONED, CANCELLED, COMPLETED, ERRORED, WAITING, Event, Record
 from ..routines import Routine, do_nothing, pause
 from ..scheduler import Scheduler
@@ -81,13 +82,20 @@ class Step:
         """Settle the record and commit it."""
         raise NotImplementedError
 
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether code that is alone may have the recorded outcome without the scheduler."""
+        return not (self.holds_code or self.record is None or self.record.is_left_out)
+
     def result(self) -> Any:
         """Called by workflow code once the outcome is delivered. An error is raised."""
         record, passage = self.record, self.passage
         assert record is not None
         if record.status == COMPLETED:
+            text = record.result_json or "null"
+            drop_if_large(record)
             try:
-                return decode(record.result_json or "null")
+                return decode(text)
             except UnreadableValue as error:
                 passage.claim.fail(error)
             raise self.driver.unwind(self.scope)

@@ -13,6 +13,7 @@ from ...status import StepKind
 from ...values.durations import parse_duration
 from ..changes import Change
 from ..context import call_in_transaction
+from ..large_results import LARGE, drop_if_large
 from ..log import log, logger
 from ..records import ABANDONED, CANCELLED, COMPLETED, ERRORED, Record
 from ..scope import Attempt, NotStarted, Scope
@@ -66,8 +67,11 @@ class Callback(Step):
         return self.function(*self.args)
 
     def result(self) -> Any:
+        if self._value is _NO_VALUE or self.record is None:
+            return Step.result(self)
         # What was frozen for the commit equals what a replay would read, which spares reading it.
-        return Step.result(self) if self._value is _NO_VALUE else self._value
+        drop_if_large(self.record)
+        return self._value
 
     def ends_at_cancel(self, record: Record) -> bool:
         # If it stood at a nested step, the callback is entered so that it can clean up there.
@@ -124,6 +128,7 @@ class Callback(Step):
                 if (attempt.holds_steps or attempt.interrupted) and not await self._close(attempt):
                     return
                 text = self._freeze(attempt, result)
+                result = attempt.value = None
                 if attempt.writes:
                     await self.transact(partial(self._write, attempt, text))
                 else:
@@ -177,6 +182,9 @@ class Callback(Step):
         text, self._value = freeze(None if self.kind == _UNDO else result, "result")
         if self.on_result is not None:
             self.on_result(attempt, self._value)
+        if len(text) > LARGE and self.passage.history.uncommitted:
+            # Any number of results may be queued for their commits, and the text is enough.
+            self._value = _NO_VALUE
         return text
 
     def _write(self, attempt: Attempt, text: str) -> Change:
