@@ -101,6 +101,7 @@ def survey(admin: BaseAdmin, request: HttpRequest) -> dict[str, Any]:
             for runner in runners
         ],
         "no_runner": not runners,
+        "stalled": [runner for runner in runners if runner.is_stalled],
         "schedules": _schedules(admin, request),
     }
 

@@ -83,6 +83,17 @@ def close_pool(connection: Any) -> None:
     connection.close_pool()
 
 
+def disown_connection(connection: Any) -> object:
+    """In a fork, have Django connect afresh. Gives what was the parent's, to keep and not close."""
+    pools = getattr(connection, "_connection_pools", {})
+    parents = connection.connection, pools.pop(connection.alias, None)
+    connection.connection = None
+    connection.in_atomic_block = connection.needs_rollback = False
+    # Closes nothing now, but lets a backend forget what it knew of the session.
+    connection.close()
+    return parents
+
+
 def is_broken(connection: Any, *, probe: bool) -> bool:
     """Whether an open connection has died. Only asks the server after an error, or with `probe`."""
     if not (probe or connection.errors_occurred):

@@ -41,3 +41,14 @@ def positive(text: str) -> int:
     if not text.strip().isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"{text!r} is not a whole number from 1.")
     return int(text)
+
+
+def queue_names(queues: list[str] | str) -> set[str]:
+    wanted = {queues} if isinstance(queues, str) else set(queues)
+    known = {each.queue for each in registry.all()}
+    if unknown := wanted - known:
+        raise CommandError(
+            f"No workflow is in the queue {min(unknown)!r}. The queues are: "
+            f"{', '.join(sorted(known))}. Repeat --queue to name several."
+        )
+    return wanted

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cached_property, partial
 
 from django.db import models
 from django.db.models import F
@@ -16,6 +16,7 @@ from .tables import RUNNERS, PrimaryQuerySet, caller_session
 
 class RunnerQuerySet(PrimaryQuerySet["WorkflowRunner"]):
     def alive(self, at: datetime | None = None) -> RunnerQuerySet:
+        """Those that keep their instances, even if `is_stalled`."""
         session = caller_session()
         if session.backend.has_liveness_locks:
             holds_lock = partial(session.backend.holds_liveness_lock, session.connection)
@@ -56,3 +57,10 @@ class WorkflowRunner(models.Model):
 
     def __str__(self) -> str:
         return f"{self.host}:{self.pid}"
+
+    @cached_property
+    def is_stalled(self) -> bool:
+        """Its process exists, but is frozen. Without liveness locks, such a runner is not alive."""
+        session = caller_session()
+        silence = session.backend.liveness_lock_silence(session.connection, self.pk)
+        return silence > self.timeout.total_seconds()

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from math import ceil, floor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connections
-from django.db.models import Min, QuerySet, Value
+from django.db.models import Min, QuerySet
 from django.utils.formats import number_format
 
-from ..models.instance import WorkflowInstance
+from ..models.instance import InstanceQuerySet, WorkflowInstance
 from ..models.tables import caller_session
 from ..status import Status
 from ..values.instants import to_datetime
@@ -70,7 +70,7 @@ def _count_names(instances: Instances, limit: int | None) -> dict[str, int]:
 
 def oldest_due(instances: Instances) -> datetime | None:
     """Since when the instance that has waited longest for a runner could have run."""
-    ready = instances.filter(status=Status.ACTIVE, runner_id=None, quarantined=Value(False))
+    ready = cast(InstanceQuerySet, instances).ready()
     overdue = instances.filter(status=Status.WAITING, due_at__lte=caller_session().now())
     moments = [rows.aggregate(since=Min("due_at"))["since"] for rows in (ready, overdue)]
     return min(filter(None, moments), default=None)

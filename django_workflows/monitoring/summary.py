@@ -95,8 +95,12 @@ class Summarizer(Snapshot):
         if not self.runners:
             return _("no runner is alive")
         wanted = [instance.workflow_name, instance.version]
-        if not any(wanted in runner.workflows for runner in self.runners.values()):
+        able = [runner for runner in self.runners.values() if wanted in runner.workflows]
+        if not able:
             return _("no live runner has version %(version)d") % {"version": instance.version}
+        holder = self.runner(instance)
+        if holder.is_stalled if holder else all(runner.is_stalled for runner in able):
+            return _("its runner is stalled")
         return None
 
     def _soon(self, moment: datetime) -> str:

@@ -29,8 +29,11 @@ class _BatchingHandler(logging.Handler):
         self._thread.start()
 
     def handle(self, record: logging.LogRecord) -> bool:
+        if not self._thread.is_alive():
+            # In a fork, the lines that were waiting are the parent's to write.
+            self._records.clear()
         self._records.append(record)
-        if record.levelno > logging.INFO:
+        if record.levelno > logging.INFO or not self._thread.is_alive():
             self.flush()
         elif not self._waiting.is_set():
             self._waiting.set()

@@ -202,6 +202,14 @@ def test_the_overview_counts_and_links_to_what_it_counted(operator, run, live_ru
     assert all(len(listed(operator.get(each.url))) == each.number for each in figures)
 
 
+@pytest.mark.parametrize(("concurrency", "threads"), [(None, "7"), (16, "7 of 16")])
+def test_the_overview_shows_each_runners_load(operator, live_runner, concurrency, threads):
+    live_runner.concurrency, live_runner.threads, live_runner.connections = concurrency, 7, 5
+    live_runner.waiting_for = "processor"
+    live_runner.save()
+    assert f"The processor {threads} 5 0" in text_of(operator.get(OVERVIEW))
+
+
 @pytest.mark.parametrize("address", [LIST, OVERVIEW])
 def test_there_is_a_warning_when_no_runner_is_alive(operator, address):
     assert "No runner is alive" in text_of(operator.get(address))

@@ -189,27 +189,30 @@ def test_the_longest_durations_overflow_nothing(transactional_db, define, settin
         call_command("workflows", "health", "--timeout", ages)
 
 
-def test_reload_picks_up_an_edit_and_hands_over_at_once(start_runner, tmp_path):
+@pytest.fixture
+def start_reloading(start_runner, tmp_path):
     (tmp_path / "debug_settings.py").write_text("from tests.settings import *\nDEBUG = True\n")
-    module = tmp_path / "edited.py"
-    module.write_text(EDITED.format(edition="first"))
-    runner = start_runner(
+    (tmp_path / "edited.py").write_text(EDITED.format(edition="first"))
+    return lambda: start_runner(
         "--reload",
         "--shutdown-grace=100 ms",
         modules=["edited"],
         workflows_settings={"RUNNER_TIMEOUT": "1 hour"},
         env={"PYTHONPATH": str(tmp_path), "DJANGO_SETTINGS_MODULE": "debug_settings"},
     )
+
+
+def touch_until_reloaded(runner, module):
+    """The reloader notices only changes after its first look at the file."""
+    eventually(lambda: "reloading" in runner.log or os.utime(module))
+
+
+def test_reload_picks_up_an_edit_and_hands_over_at_once(start_reloading, tmp_path):
+    runner, module = start_reloading(), tmp_path / "edited.py"
     instance = workflow("command-edited")(lambda event, step: None).start("held")
     Gate("held").wait_until_reached()
     module.write_text(EDITED.format(edition="the second"))
-
-    def has_reloaded():
-        # The reloader notices only changes after its first look at the file.
-        os.utime(module)
-        return "reloading" in runner.log
-
-    eventually(has_reloaded)
+    touch_until_reloaded(runner, module)
     Gate("held").wait_until_reached(2)
     assert fresh(instance).crashes == 0
     Gate("held").open()
@@ -218,3 +221,21 @@ def test_reload_picks_up_an_edit_and_hands_over_at_once(start_runner, tmp_path):
     runner.signal_group(signal.SIGINT)
     assert runner.wait() == 0
     assert "Traceback" not in runner.log
+
+
+@pytest.mark.parametrize("broken", ["edited", "new"])
+def test_reload_waits_for_a_save_that_mends_a_syntax_error(start_reloading, tmp_path, broken):
+    runner = start_reloading()
+    runner.wait_for_log(") started")
+    sources = {"new": "", "edited": "import new\n" + EDITED.format(edition="mended")}
+    for name, source in sources.items():
+        (tmp_path / f"{name}.py").write_text("def (" if name == broken else source)
+    touch_until_reloaded(runner, tmp_path / "edited.py")
+    runner.wait_for_log("Waiting for the next save")
+    assert "SyntaxError" in runner.log
+
+    (tmp_path / f"{broken}.py").write_text(sources[broken])
+    Gate("held").open()
+    assert workflow("command-edited")(lambda event, step: None).start("held").result(30) == "mended"
+    runner.terminate()
+    assert runner.wait() == 0

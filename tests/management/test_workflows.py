@@ -11,7 +11,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from django_workflows import Trigger, workflow
-from django_workflows.models import WorkflowInstance
+from django_workflows.models import WorkflowInstance, WorkflowRunner
 from tests.support.waiting import eventually
 
 
@@ -129,6 +129,18 @@ def test_stats(workflow_harness):
     lines = [" ".join(line.split()) for line in run("stats").splitlines()]
     assert "command-order shop 1 1 0 0 1 0" in lines
     assert lines[-1].startswith("0 live runner(s). The oldest due")
+
+
+@pytest.mark.parametrize(("concurrency", "threads"), [(None, "7"), (16, "7 of 16")])
+def test_stats_shows_each_runners_load(live_runner, concurrency, threads):
+    load = {"concurrency": concurrency, "threads": 7, "connections": 5}
+    WorkflowRunner.objects.update(**load, waiting_for="processor")
+    figures = data("stats")
+    assert figures["runners"] == 1
+    (runner,) = figures["runnerDetails"]
+    assert runner.items() >= (load | {"waitingFor": "processor", "stalled": False}).items()
+    assert "shop" in runner["queues"]
+    assert f"the processor {threads} 5 1 live runner(s)." in " ".join(run("stats").split())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -136,5 +136,9 @@ class Backend(ABC):
     def holds_liveness_lock(self, connection: Any, runner_id: int) -> bool:
         raise NotImplementedError
 
+    def liveness_lock_silence(self, connection: Any, runner_id: int) -> float:
+        """For how many seconds the holder of the lock has not run."""
+        return 0.0
+
     def end_transactions(self, session: Reader, name: str) -> None:  # noqa: B027 - optional.
         """Roll back what the process whose `Watchdog` had this name has left open."""

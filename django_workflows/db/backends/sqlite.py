@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from threading import RLock
+from threading import Event, RLock, Thread
 from typing import Any
 
 from django.db import Error, transaction
@@ -23,6 +24,7 @@ _CONFLICTS = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL)
 _PERIOD = 0.1
 _BUSY_LIMIT = 0.07
 _SHORTEST_GAP = 0.01
+_TOUCH_SECONDS = 0.2
 
 
 class SQLite(Backend):
@@ -85,7 +87,7 @@ class SQLite(Backend):
     def liveness_lock(self, connection: Any, runner_id: int) -> Iterator[None]:
         lock = _lock_file(connection, runner_id)
         try:
-            with lock:
+            with lock, _kept_fresh(lock.lock_file):
                 yield
         finally:
             Path(lock.lock_file).unlink(missing_ok=True)
@@ -98,6 +100,31 @@ class SQLite(Backend):
         except Timeout:
             return True
         return False
+
+    def liveness_lock_silence(self, connection: Any, runner_id: int) -> float:
+        try:
+            return time.time() - Path(_lock_file(connection, runner_id).lock_file).stat().st_mtime
+        except FileNotFoundError:
+            return 0.0
+
+
+@contextmanager
+def _kept_fresh(path: str) -> Iterator[None]:
+    """Keep touching the file, because a frozen process holds its lock as well as any."""
+    ended = Event()
+
+    def touch() -> None:
+        while not ended.wait(_TOUCH_SECONDS):
+            with suppress(OSError):
+                os.utime(path)
+
+    thread = Thread(target=touch, name="workflows-liveness", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 def _lock_file(connection: Any, runner_id: int) -> BaseFileLock:

@@ -3,28 +3,27 @@ from __future__ import annotations
 import gc
 import os
 import signal
-import sys
 from argparse import ArgumentTypeError
 from datetime import timedelta
-from threading import Lock, Thread, current_thread, main_thread
 from typing import Any
 
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError, connections
-from django.utils import autoreload
 
 from ...db.transient import is_transient
 from ...models import WorkflowRunner
 from ...models.tables import caller_session
 from ...registry import Definition, registry
 from ...runner.console import console_logging
+from ...runner.forks import handling_signals
 from ...runner.process import Options, Runner
 from ...runner.program import Program
-from ...runner.supervisor import REPLACE_ME, SUPERVISED, Supervisor
+from ...runner.reloading import ReloadingSupervisor, watch_code
+from ...runner.supervisor import REPLACE_ME, SUPERVISED, Supervisor, send_pulses
 from ...runner.threads import ThreadLost
 from ...testing.burst import InlineBurst
-from ..arguments import duration, positive
+from ..arguments import duration, positive, queue_names
 
 
 class Command(BaseCommand):
@@ -79,9 +78,17 @@ class Command(BaseCommand):
             return
         connections.close_all()
 
-        if options["reload"]:
-            _run_with_reloader(Runner(definitions, runner_options))
-        elif processes > 1 and SUPERVISED not in os.environ:
+        if os.environ.pop(SUPERVISED, None):
+            self._program = self._program or Program()
+            runner = Runner(definitions, runner_options)
+            if options["reload"]:
+                watch_code(runner.replace)
+            else:
+                send_pulses(on_orphaned=runner.stop)
+            self._run_runner(runner, is_supervised=True)
+        elif options["reload"]:
+            self._run(ReloadingSupervisor(Program().command, grace))
+        elif processes > 1:
             if self._program is None:
                 raise CommandError(
                     "--processes runs this process's command line again for each child, so "
@@ -90,10 +97,10 @@ class Command(BaseCommand):
             _require_tables()
             self._run(Supervisor(self._program.command, processes, grace, options["burst"]))
         else:
-            self._run_runner(Runner(definitions, runner_options))
+            self._run_runner(Runner(definitions, runner_options), is_supervised=False)
 
-    def _run_runner(self, runner: Runner) -> None:
-        program, is_supervised = self._program, SUPERVISED in os.environ
+    def _run_runner(self, runner: Runner, *, is_supervised: bool) -> None:
+        program = self._program
         try:
             self._run(runner)
         except ThreadLost as loss:
@@ -120,22 +127,11 @@ class Command(BaseCommand):
             interrupts += number == signal.SIGINT
             service.stop(hurry=interrupts > 1)
 
-        def stop_with_supervisor() -> None:
-            os.read(sys.stdin.fileno(), 1)
-            service.stop()
-
-        if os.environ.pop(SUPERVISED, None):
-            Thread(target=stop_with_supervisor, daemon=True).start()
-        # Python lets only the main thread handle signals.
-        signals = (signal.SIGINT, signal.SIGTERM) if current_thread() is main_thread() else ()
-        before = {each: signal.signal(each, on_signal) for each in signals}
         try:
-            service.run()
+            with handling_signals(on_signal):
+                service.run()
         except DatabaseError as error:
             raise _cannot_start(error) from error
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
 
 def _unshared_data() -> str | None:
@@ -164,30 +160,9 @@ def _cannot_start(error: DatabaseError) -> CommandError:
     return CommandError(f"The runner cannot start: {error}\nHave you run `migrate`?")
 
 
-def _run_with_reloader(runner: Runner) -> None:
-    """A reload is a shutdown. If it were a crash, a few edits would error a running instance."""
-    running = Lock()
-
-    def run() -> None:
-        with running:
-            runner.run()
-
-    try:
-        autoreload.run_with_reloader(run)
-    finally:
-        runner.stop()
-        running.acquire()
-
-
 def _in_queues(queues: list[str] | str | None) -> list[Definition]:
     if not queues:
         return registry.all()
-    wanted = {queues} if isinstance(queues, str) else set(queues)
-    known = {each.queue for each in registry.all()}
-    if unknown := wanted - known:
-        raise CommandError(
-            f"No workflow is in the queue {min(unknown)!r}. The queues are: "
-            f"{', '.join(sorted(known))}. Repeat --queue to name several."
-        )
+    wanted = queue_names(queues)
     # Any runner's work may call for a hook.
     return [each for each in registry.all() if each.queue in wanted or each.hook]

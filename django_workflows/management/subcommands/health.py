@@ -14,12 +14,16 @@ from django.db import Error, connections
 from ...engine.steps.transaction import fulfil
 from ...models import WorkflowRunner
 from ...values.durations import format_duration, waitable
-from ..arguments import duration
-from .reports import Report, table
+from ..arguments import duration, queue_names
+from .reports import Report
+from .runners import queues_of, runner_data, runner_table
 
 
 def add_health(parser: ArgumentParser) -> None:
     parser.add_argument("--any-host", action="store_true", help="Count every host's runners.")
+    parser.add_argument(
+        "--queue", action="append", metavar="NAME", help="Require a runner of it. Repeatable."
+    )
     parser.add_argument(
         "--timeout",
         type=duration,
@@ -30,7 +34,8 @@ def add_health(parser: ArgumentParser) -> None:
 
 
 def health(options: dict[str, Any]) -> Report:
-    """Exit with 1 unless this host has a live runner."""
+    """Exit with 1 unless this host has a working runner."""
+    queues = queue_names(options["queue"] or [])
     host = None if options["any_host"] else socket.gethostname()
     answer: Future[list[WorkflowRunner]] = Future()
     # A daemon, because no timeout of the driver's covers every way in which a query can hang.
@@ -38,23 +43,26 @@ def health(options: dict[str, Any]) -> Report:
     runners = []
     try:
         runners = answer.result(waitable(options["timeout"].total_seconds()))
-        failure = None if runners else f"No runner is alive on {host or 'any host'}."
+        failure = _what_is_missing(runners, queues, host or "any host")
     except TimeoutError:
         failure = f"The database did not answer within {format_duration(options['timeout'])}."
     except Error as error:
         failure = f"The database cannot be read: {error}"
-    data = {
-        "healthy": failure is None,
-        "reason": failure,
-        "runners": [
-            {"id": each.pk, "host": each.host, "pid": each.pid, "draining": each.draining}
-            for each in runners
-        ],
+    data = {"healthy": failure is None, "reason": failure, "runners": [*map(runner_data, runners)]}
+    return Report(data, runner_table(runners), failure)
+
+
+def _what_is_missing(runners: list[WorkflowRunner], queues: set[str], place: str) -> str | None:
+    by_scope = {"": runners} | {
+        f" for the queue {queue!r}": [each for each in runners if queue in queues_of(each)]
+        for queue in sorted(queues)
     }
-    rows = [
-        [each, "draining" if each.draining else "healthy", each.heartbeat_at] for each in runners
-    ]
-    return Report(data, table(rows, "Runner", "State", "Last heartbeat") if rows else "", failure)
+    for scope, able in by_scope.items():
+        if not able:
+            return f"No runner is alive on {place}{scope}."
+        if all(each.is_stalled for each in able):
+            return f"Every runner on {place}{scope} is stalled."
+    return None
 
 
 def _live_runners(host: str | None) -> list[WorkflowRunner]:

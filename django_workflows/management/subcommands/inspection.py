@@ -20,6 +20,7 @@ from ...values.instants import as_aware
 from ..arguments import lowered, positive, workflow_name
 from .inputs import add_target, one_instance
 from .reports import Report, sections, table
+from .runners import runner_data, runner_table
 
 _ERRORS_SHOWN = 10
 
@@ -117,7 +118,7 @@ def add_stats(parser: ArgumentParser) -> None:
 
 
 def stats(options: dict[str, Any]) -> Report:
-    """Count instances by workflow and status."""
+    """Count instances by workflow and status, and show the runners."""
     instances = _instances(options)
     counts = count_by_workflow(instances)
     errors = commonest_errors(instances, counts)[:_ERRORS_SHOWN]
@@ -126,7 +127,8 @@ def stats(options: dict[str, Any]) -> Report:
         counts |= {name: dict.fromkeys(Status.values, 0) for name in defined - counts.keys()}
     queues = {name: (each := registry.find(name)) and each.queue for name in sorted(counts)}
     due = oldest_due(instances)
-    runners = WorkflowRunner.objects.alive().count()
+    runners = list(WorkflowRunner.objects.alive().order_by("host", "pid"))
+    stalled = sum(each.is_stalled for each in runners)
     data = {
         "workflows": [{"name": name, "queue": queues[name], **counts[name]} for name in queues],
         "errors": [
@@ -134,18 +136,20 @@ def stats(options: dict[str, Any]) -> Report:
             for name, error, count in errors
         ],
         "oldestDueAt": due and Instant().to_representation(due),
-        "runners": runners,
+        "runners": len(runners) - stalled,
+        "runnerDetails": [runner_data(each) for each in runners],
     }
     rows = [[name, queue, *counts[name].values()] for name, queue in queues.items()]
     headers = ["Workflow", "Queue", *(status.title() for status in Status.values)]
-    summary = f"{runners} live runner(s)."
+    summary = f"{len(runners) - stalled} live runner(s){f', {stalled} stalled' if stalled else ''}."
     if due:
         late = max((caller_session().now() - as_aware(due)).total_seconds(), 0)
         summary += (
             f" The oldest due instance has waited {format_duration(timedelta(0, int(late)))}."
         )
     failing = table(errors, "Workflow", "Error", "Instances", right=1) if errors else ""
-    return Report(data, sections(table(rows, *headers, right=len(Status)), failing, summary))
+    counted = table(rows, *headers, right=len(Status))
+    return Report(data, sections(counted, failing, runner_table(runners), summary))
 
 
 def _instances(options: dict[str, Any]) -> Any:
