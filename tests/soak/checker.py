@@ -7,6 +7,7 @@ import json
 from collections import Counter, defaultdict
 from datetime import timedelta
 from itertools import accumulate, pairwise
+from operator import attrgetter
 from statistics import median
 
 from django.db.models import F, Sum
@@ -16,8 +17,8 @@ from django_workflows.models import Wake, WorkflowEvent, WorkflowInstance, Workf
 from django_workflows.status import UNFINISHED
 from tests.testapp.models import Account, Entry
 
-from . import mix
-from .evidence import ANSWERS, RUNS, SEEN, Run, step_name
+from . import hanging, mix
+from .evidence import ANSWERS, DISCONNECTED, RUNS, SEEN, Run, step_name
 
 MEMORY_GROWTH = 1.25
 MOST_CONNECTIONS = 2 * 16 + 5
@@ -30,9 +31,14 @@ class Facts:
         self.fleet = fleet
         self.runs = defaultdict(list)
         self.by_nonce = {}
-        for run in map(Run._make, RUNS.lines()):
+        # By attempt before time: one that timed out may be slower to begin than its retry.
+        for run in sorted(map(Run._make, RUNS.lines()), key=attrgetter("token", "attempt", "at")):
             self.runs[run.step].append(run)
             self.by_nonce[run.nonce] = run
+        self.disconnected = set(DISCONNECTED.lines())
+        self.silences = defaultdict(list)
+        for silence in fleet.silences():
+            self.silences[silence.pid].append(silence)
         self.generations = dict(WorkflowInstance.objects.values_list("pk", "run_generation"))
         completed = WorkflowStep.objects.filter(status="completed").order_by()
         self.results = {
@@ -44,6 +50,11 @@ class Facts:
         """Whether its history is still there, as it is not after a restart."""
         pk, generation, _ = step.split("/", 2)
         return self.generations[int(pk)] == int(generation)
+
+    def was_silent(self, run, until):
+        """Whether its runner died or fell silent between this call's start and `until`."""
+        slack = self.fleet.timeout
+        return any(s.start <= until and run.at <= s.end + slack for s in self.silences[run.pid])
 
 
 def money_is_conserved(facts):
@@ -57,6 +68,8 @@ def writes_land_once_with_their_step(facts):
     for step, runs in facts.runs.items():
         if runs[0].writes and landed[step] != (step in facts.results):
             yield f"{step} wrote {landed[step]} time(s); completed: {step in facts.results}."
+    for label in landed.keys() - facts.runs.keys():
+        yield f"{label} was stored, though it was rolled back."
 
 
 def outcomes_are_stored_before_use_and_never_change(facts):
@@ -72,34 +85,39 @@ def outcomes_are_stored_before_use_and_never_change(facts):
 def completed_steps_never_run_again(facts):
     """The stored result comes from the last call of the last owner that made one."""
     for step, runs in facts.runs.items():
-        last = max(runs, key=lambda run: (run.token, run.at))
+        last = runs[-1]
         if facts.results.get(step) not in (None, last.nonce):
             yield f"{step} holds {facts.results[step]}, but ran after that: {last}."
 
 
 def live_runners_keep_their_steps(facts):
-    """An outside call is repeated only if its runner died or fell silent meanwhile."""
-    silences = defaultdict(list)
-    for silence in facts.fleet.silences():
-        silences[silence.pid].append(silence)
-    slack = facts.fleet.timeout
+    """An outside call is repeated only if its runner died or fell silent, or its query was cut."""
     for step, runs in facts.runs.items():
-        for first, again in pairwise(sorted(runs, key=lambda run: (run.token, run.at))):
-            if first.attempt != again.attempt or first.writes:
+        for first, again in pairwise(runs):
+            if first.attempt != again.attempt or first.writes or first.nonce in facts.disconnected:
                 continue
-            if not any(
-                s.start <= again.at and first.at <= s.end + slack for s in silences[first.pid]
-            ):
+            if not facts.was_silent(first, until=again.at):
                 yield f"{step} was repeated though its runner was well: {first}, {again}."
 
 
 def faults_use_no_attempts(facts):
     steps = WorkflowStep.objects.filter(status="completed", key__startswith="do:").order_by()
+    # A fault can make a step with a timeout late, and that does use an attempt.
+    steps = steps.filter(timeout_ms=None)
     for pk, key, attempts, params in steps.values_list(
         "instance", "key", "attempts", "instance__params_json"
     ):
         if attempts != (int(params) + 1 if key == "do:call" else 1):
             yield f"{pk}/{key} took {attempts} attempt(s)."
+
+
+def late_results_are_dropped(facts):
+    """A runner that was frozen throughout may see the result before it sees the time."""
+    for step, nonce in facts.results.items():
+        if step.endswith(f"/do:{hanging.HANG}"):
+            run = facts.by_nonce[nonce]
+            if run.attempt == 1 and not facts.was_silent(run, until=run.at + hanging.HANG_SECONDS):
+                yield f"{step} holds the result of a call that outlived its timeout: {run}."
 
 
 def events_are_kept_and_consumed_once(facts):
@@ -232,6 +250,7 @@ CHECKS = (
     completed_steps_never_run_again,
     live_runners_keep_their_steps,
     faults_use_no_attempts,
+    late_results_are_dropped,
     events_are_kept_and_consumed_once,
     deadlines_are_kept,
     limits_hold,

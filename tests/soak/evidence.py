@@ -4,8 +4,10 @@ import json
 import os
 import secrets
 import time
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from django_workflows.db.transient import is_outage
 from django_workflows.engine.scope import current_scope
 from tests.support.journal import Journal
 
@@ -29,6 +31,7 @@ RUNS = Journal("runs")
 SEEN = Journal("seen")
 QUESTIONS = Feed("questions")
 ANSWERS = Journal("answers")
+DISCONNECTED = Journal("disconnected")
 
 
 class Run(NamedTuple):
@@ -64,6 +67,17 @@ def note_run(writes=False):
     run = Run(step, attempt.number, claim.token, os.getpid(), time.time(), nonce, writes)
     RUNS.record(run)
     return run
+
+
+@contextmanager
+def noting_lost_connection(run):
+    """A call whose own query loses its connection is rightly made again."""
+    try:
+        yield
+    except Exception as error:
+        if is_outage(error):
+            DISCONNECTED.record(run.nonce)
+        raise
 
 
 def seen(nonce):

@@ -2,15 +2,16 @@
 
 import logging
 import time
+from collections import Counter
 from random import Random
 
 from django.core.management import call_command
 from django.db.models import Max
 
-from django_workflows.models import WorkflowEvent, WorkflowInstance
+from django_workflows.models import WorkflowEvent, WorkflowInstance, WorkflowStep
 from django_workflows.status import UNFINISHED
 
-from . import checker, mix, races
+from . import checker, hanging, hungry, mix, races
 from .fleet import Fleet
 from .traffic import Site, patiently
 
@@ -25,14 +26,17 @@ def soak(options, cluster, directory):
     call_command("migrate", verbosity=0)
     site = Site(Random(f"{options.seed} site"))
     random = Random(f"{options.seed} faults")
-    modules = [mix.__name__, races.__name__, *(["tests.soak.sabotage"] if options.without else [])]
+    modules = [module.__name__ for module in (mix, hungry, hanging, races)]
+    if options.without:
+        modules.append("tests.soak.sabotage")
     began = time.monotonic()
     with Fleet(cluster, directory, random, options.timeout, modules) as fleet, site.answering():
         fleet.wait_until_joined()
         if options.staged:
             races.stage(site, fleet)
         else:
-            _load(site, fleet, _plan(random, options), options)
+            with hanging.locking_the_vault():
+                _load(site, fleet, _plan(random, options), options)
         _settle(site, options.patience)
         fleet.stop()
     return _report(checker.Facts(site, fleet, time.monotonic() - began))
@@ -94,10 +98,14 @@ def _report(facts):
     fleet = facts.fleet
     calls = facts.by_nonce.values()
     repeats = len(calls) - len({(run.step, run.attempt) for run in calls})
+    retried = WorkflowStep.objects.filter(timeout_ms__isnull=False, attempts__gt=1)
+    late_steps = retried.values_list("instance__workflow_name", flat=True)
     early, late = checker.memory(fleet.samples)
     print(f"Instances: {len(facts.generations):,} in {facts.seconds:.0f} s")
     print(f"Completed steps: {len(facts.results):,}; events: {WorkflowEvent.objects.count():,}")
     print(f"Logged calls: {len(calls):,}, of which {repeats:,} repeated an unrecorded one")
+    print(f"Calls whose own query lost its connection: {len(facts.disconnected):,}")
+    print(f"Steps that outlived a timeout: {tally(Counter(late_steps))}")
     print(f"Faults: {tally(fleet.struck)}")
     print(f"Operators' changes: {tally(facts.site.actions)}")
     print(f"First runner's memory: {early:.0f} MB in the second quarter, {late:.0f} MB in the last")
