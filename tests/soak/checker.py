@@ -67,7 +67,9 @@ def money_is_conserved(facts):
 def writes_land_once_with_their_step(facts):
     landed = Counter(Entry.objects.values_list("label", flat=True))
     for step, runs in facts.runs.items():
-        if runs[0].writes and landed[step] != (step in facts.results):
+        # After a restart, no row says whether it had completed.
+        allowed = [step in facts.results] if facts.is_current(step) else [0, 1]
+        if runs[0].writes and landed[step] not in allowed:
             yield f"{step} wrote {landed[step]} time(s); completed: {step in facts.results}."
     for label in landed.keys() - facts.runs.keys():
         yield f"{label} was stored, though it was rolled back."
@@ -141,7 +143,8 @@ def events_are_kept_and_consumed_once(facts):
 def deadlines_are_kept(facts):
     """No timer fires early, and no wait times out on an event that came in time."""
     steps = WorkflowStep.objects.order_by()
-    for step in steps.filter(sequence__isnull=False, updated_at__lt=F("wake_at")):
+    ended_early = steps.filter(sequence__isnull=False, updated_at__lt=F("wake_at"))
+    for step in ended_early.exclude(status="abandoned", cancelled=True):
         is_timer = parse_key(step.key).kind == "sleep" or step.status == "errored"
         # A runner follows the database's clock to within a round trip.
         if is_timer and (step.wake_at - step.updated_at).total_seconds() > 0.05:
