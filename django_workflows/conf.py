@@ -25,6 +25,18 @@ Duration = Annotated[timedelta, BeforeValidator(lambda value: parse_duration(val
 Interval = Annotated[Duration, AfterValidator(_longer_than_zero)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 
+ENGINE_CONNECTIONS = 5
+"""A runner's own, which it never lends."""
+
+
+def _leaves_one(value: int) -> int:
+    if value <= ENGINE_CONNECTIONS:
+        raise ValueError(
+            f"It must be at least {ENGINE_CONNECTIONS + 1}, since a runner needs "
+            f"{ENGINE_CONNECTIONS} connections for itself."
+        )
+    return value
+
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -33,6 +45,7 @@ class Settings(BaseModel):
     POLL_INTERVAL: Interval = timedelta(seconds=1)
     MAX_CRASHES: Count = 3
     ASYNC_CONCURRENCY: Count = 1000
+    MAX_CONNECTIONS: Annotated[Count, AfterValidator(_leaves_one)] = 20
     MAX_VALUE_SIZE: Count = 4 * 1024 * 1024
     MAX_VALUE_DEPTH: Count = 100
     MAX_STEPS: Count = 100_000

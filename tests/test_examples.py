@@ -69,8 +69,8 @@ def test_defining_workflows(run, harness):
 def test_a_callback_and_a_finally_block(run, harness, calls):
     provider = SimpleNamespace(charge=lambda total, idempotency_key: f"paid {total}")
     payment = SimpleNamespace(objects=SimpleNamespace(create=lambda **row: calls.append(row)))
-    charge = run("reference/steps.md", provider=provider, Payment=payment).charge
-    hold = blocks("reference/steps.md", "python")[1]
+    charge = run("reference/steps.md", 1, provider=provider, Payment=payment).charge
+    hold = blocks("reference/steps.md", "python")[2]
 
     @workflow("examples.steps")
     def flow(event, step):

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 from django.db import connections
@@ -41,8 +40,6 @@ class _WriteRefused(BaseException):
 
 class ReplayCheck:
     """All of a `Host` that a halted passage uses. It stores nothing."""
-
-    workers = SimpleNamespace(size=1)
 
     def __init__(self, now: float, loop: SharedLoop, executor: Executor) -> None:
         self._now = now
@@ -85,8 +82,11 @@ class ReplayCheck:
     def is_interruption(self, error: BaseException) -> bool:
         return isinstance(error, KeyboardInterrupt)
 
-    def orm_executor(self) -> Executor:
-        return self._executor
+    def workers_for(self, definition: object) -> None:
+        """No callback runs."""
+
+    def run_blocking(self, scope: Scope, call: Callable[[], Any], **options: bool) -> Future[Any]:
+        return self._executor.submit(call)
 
 
 @contextmanager

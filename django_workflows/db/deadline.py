@@ -24,7 +24,7 @@ def query_deadline(session: Session, seconds: float) -> Iterator[None]:
         while not finished.wait(_REPEAT_SECONDS if expired.is_set() else waitable(seconds)):
             expired.set()
             with suppress(Exception):
-                session.backend.interrupt(session.connection)
+                session.backend.interrupt(session.connection.connection)
 
     def refuse_when_late(execute: Any, *args: Any) -> Any:
         if expired.is_set():

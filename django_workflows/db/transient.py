@@ -14,6 +14,10 @@ def is_outage(error: BaseException) -> bool:
     return isinstance(error, Error) and any(each.is_outage(error) for each in BACKENDS.values())
 
 
+def is_full(error: BaseException) -> bool:
+    return isinstance(error, Error) and any(each.is_full(error) for each in BACKENDS.values())
+
+
 def is_transient(error: BaseException) -> bool:
     return isinstance(error, Error) and any(
         each.is_outage(error) or each.is_conflict(error) for each in BACKENDS.values()

@@ -41,7 +41,7 @@ async def run_passage(driver: BaseDriver) -> Change:
     except Exception as error:
         scheduler.root.close()
         ending = _errored(passage, error)
-    if not scheduler.running:
+    if not (scheduler.running or scheduler.stragglers):
         await scheduler.drain()
         _abandon_open_steps(passage, ending)
         return _change(passage, ending, release=True)
@@ -52,7 +52,7 @@ async def run_passage(driver: BaseDriver) -> Change:
     if isinstance(ending, Finish) and not (ending.status == Status.ERRORED and passage.phase.undos):
         finish = partial(passage.host.finish, _change(passage, ending, release=False))
         try:
-            await scheduler.offload(passage.host.workers, finish)
+            await scheduler.offload(passage.workers, finish)
         except Exception as error:
             passage.claim.reject(error)
         last = None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from queue import SimpleQueue
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from ..registry import Definition, Draft
 from .changes import Change
@@ -14,24 +15,46 @@ from .records import Channel, ChildOutcome, Claim, Event, Record
 
 T = TypeVar("T")
 
+# Scopes belong to a passage, which has a host, so naming their classes would be an import circle.
+Scope: TypeAlias = Any
+Attempt: TypeAlias = Any
+
 BRIEF_TIMER_SECONDS = 1.0
 """An asyncio timer that is no further off is waited for, rather than suspended at."""
 
 
 class Job(Protocol):
-    def abandon(self) -> None:
-        """Nobody waits for this job any more, so its thread no longer counts."""
+    def abandon(self, on_return: Callable[[], object] | None = None) -> None:
+        """Nobody waits for it any more. `on_return` is called, on any thread, once it is over."""
 
 
 class Workers(Protocol):
-    """Threads for plain code. At most `size` of them hold a slot."""
+    """Threads for one workflow's plain code. Only so many hold a slot at once."""
 
-    size: int
+    @property
+    def callbacks_at_once(self) -> int:
+        """How many one plain passage may hand over, or other instances would wait behind them."""
 
-    def run(self, work: Callable[[], object], *, first: bool = False) -> Job: ...
+    def run(
+        self,
+        work: Callable[[], object],
+        *,
+        first: bool = False,
+        priority: int = 0,
+        is_holder: bool = False,
+    ) -> Job: ...
 
-    def step_in(self) -> None:
-        """Get this thread ready for a callback: a slot, and sound connections."""
+    def step_in(self, attempt: Attempt | None = None) -> None:
+        """Get this thread ready for a callback: a slot, and clean sessions."""
+
+    def step_out(self) -> None:
+        """A callback is over, so what it did to its sessions must go."""
+
+    def nesting(self, attempt: Attempt) -> AbstractContextManager[None]:
+        """Around a step that the callback on this thread calls."""
+
+    def note_attempt(self, attempt: Attempt, *, failed: bool) -> None:
+        """A callback has run on a thread, and its outcome is stored."""
 
     def wait(self, inbox: SimpleQueue[T], timeout: float | None) -> T | None:
         """The next item, or None after `timeout` seconds. The thread gives up its slot."""
@@ -57,8 +80,7 @@ class Lull(NamedTuple):
 class Host(Protocol):
     """An async workflow calls on its event loop only those methods that do not block."""
 
-    @property
-    def workers(self) -> Workers: ...
+    def workers_for(self, definition: Definition) -> Workers: ...
 
     @property
     def readers(self) -> Workers:
@@ -122,5 +144,7 @@ class Host(Protocol):
     def run_isolated(self, call: Call, caller: Caller) -> Outcome:
         """Have `callee.perform` run the call of a step with `isolate=True`. Blocks."""
 
-    def orm_executor(self) -> Executor:
-        """A single thread for one async callback's `sync_to_async` calls."""
+    def run_blocking(
+        self, scope: Scope, call: Callable[[], T], *, is_sensitive: bool
+    ) -> Future[T] | None:
+        """Run a call of async code on a thread. None leaves it to asyncio's default executor."""

@@ -31,7 +31,7 @@ from .passage import Passage
 from .protocols import Job, Lull, Workers
 from .records import CachedRead, Event, Record
 from .routines import Resume, Routine, pause
-from .scope import Attempt, Scope
+from .scope import Attempt, Scope, current_scope
 from .waits import Due, Fetch, Wait, WaitQueue
 
 T = TypeVar("T")
@@ -69,6 +69,9 @@ class Thread(Protocol):
         """Whether nothing else needs the thread, so that blocking work can run in place."""
 
     @property
+    def callbacks_at_once(self) -> float: ...
+
+    @property
     def is_busy(self) -> bool:
         """Whether code awaits something that the scheduler does not know of."""
 
@@ -87,7 +90,7 @@ class Thread(Protocol):
 
 
 class Scheduler:
-    def __init__(self, passage: Passage, thread: Thread, callbacks_at_once: float) -> None:
+    def __init__(self, passage: Passage, thread: Thread) -> None:
         self.passage = passage
         self.thread = thread
         self.root = Scope(passage)
@@ -104,6 +107,8 @@ class Scheduler:
         """
         self.busy = 0
         """How many commits, transactions and reads are under way."""
+        self.stragglers: dict[str, Resume | None] = {}
+        """By key, callbacks that run on after their timeout, each with the retry that awaits it."""
         self.outcomes: list[tuple[int, int, Call]] = []
         self.unbegun: deque[Call] = deque()
         self.blocked_keys: list[str] = []
@@ -111,7 +116,6 @@ class Scheduler:
         self.before_suspending: dict[Callable[[], bool], None] = {}
         """Each may find something to do instead, and then gives True."""
         self._callbacks: deque[tuple[Call, float, Resume]] = deque()
-        self._callbacks_at_once = callbacks_at_once
         self._order = count()
         self.suspension: Suspend | None = None
         """Set if the passage ended because all its code was waiting."""
@@ -238,7 +242,7 @@ class Scheduler:
             return False
         _, queued_at, resume = self._callbacks[0]
         # A wait that was due already may end the race, or the timeout, that the callback is in.
-        if len(self.working) >= self._callbacks_at_once or self._due_since <= queued_at:
+        if len(self.working) >= self.thread.callbacks_at_once or self._due_since <= queued_at:
             return False
         self._callbacks.popleft()
         resume(None)
@@ -332,7 +336,7 @@ class Scheduler:
         """A shortcut past `callback_turn`, for the usual case of a lone step."""
         if self.waits.open or self.unbegun or self._callbacks or self._is_firing:
             return False
-        return len(self.working) < self._callbacks_at_once and not self.passage.phase.stopped
+        return len(self.working) < self.thread.callbacks_at_once and not self.passage.phase.stopped
 
     async def callback_turn(self, call: Call) -> None:
         now = self.passage.host.now()
@@ -380,7 +384,32 @@ class Scheduler:
             post(partial(done, outcome))
 
         post = self.thread.post
-        return workers.run(job, first=first)
+        scope, priority = context.get(current_scope), self.passage.claim.priority
+        is_holder = scope is not None and scope.is_holding()
+        return workers.run(job, first=first, priority=priority, is_holder=is_holder)
+
+    def abandon(self, job: Job, key: str) -> None:
+        """Under a `Limit`, the passage keeps its claim, and so its slot, until the job is over."""
+        if self.passage.claim.definition.concurrency is None:
+            job.abandon()
+            return
+
+        def returned() -> None:
+            self.busy -= 1
+            if (retry := self.stragglers.pop(key)) is not None:
+                retry(None)
+
+        self.busy += 1
+        self.stragglers[key] = None
+        job.abandon(partial(self.thread.post, returned))
+
+    @property
+    def awaits_straggler(self) -> bool:
+        return any(tuple(self.stragglers.values()))
+
+    async def outwait_straggler(self, key: str) -> None:
+        if key in self.stragglers:
+            await pause(partial(self.stragglers.__setitem__, key))
 
     async def drain(self) -> None:
         """Wait for the callbacks and commits that workflow code has left behind."""

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import Context, ContextVar
+from functools import partial
+from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
 from ..context.providers import Values, entered
-from ..errors import WorkflowUsageError
+from ..errors import NonRetryableError, RetryAfter, WorkflowUsageError
 from ..values.names import check_step_name
 from .changes import Change
 from .keys import NEST, repeated
 from .passage import Passage
+from .protocols import Job
 from .records import RUNNING, Record
+
+_LOOK_AGAIN_SECONDS = 0.01
 
 current_scope: ContextVar[Scope | None] = ContextVar("workflow_scope", default=None)
 carried: ContextVar[Values | None] = ContextVar("workflow_context", default=None)
@@ -69,6 +74,11 @@ class Scope:
         """The nearest callback around this code."""
         return None if self.parent is None else self.parent.attempt
 
+    def is_holding(self) -> bool:
+        """Whether a callback around this code keeps a connection until it is done."""
+        attempt = self.attempt
+        return attempt is not None and (attempt.holds_connection or attempt.parent.is_holding())
+
     def is_closed(self) -> bool:
         return self.closed or (self.parent is not None and self.parent.is_closed())
 
@@ -119,12 +129,29 @@ class Scope:
     def is_stalled(self) -> bool:
         return all(call.is_stalled() for call in self.calls)
 
+    @contextmanager
+    def providing(self, values: Values) -> Iterator[None]:
+        """A provider that fails ends the passage, so that no `except` or undo acts on its error.
+
+        Around a callback, one that acts as middleware may still ask for a retry, or forbid one.
+        """
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(entered(values))
+            except Exception as error:
+                is_verdict = isinstance(error, RetryAfter | NonRetryableError)
+                if not (self.attempt and (is_verdict or self.passage.host.is_transient(error))):
+                    self.passage.claim.fail(error)
+                    self.interrupt()
+                raise
+            yield
+
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         token = current_scope.set(self)
         try:
             if not (values := carried.get()):
                 return function(*args)
-            with entered(values):
+            with self.providing(values):
                 return function(*args)
         finally:
             current_scope.reset(token)
@@ -151,7 +178,13 @@ class Attempt(Scope):
     """A state to publish in the commit that records success."""
     emitted = 0
     on_loop = False
-    executor: Executor | None = None
+    job: Job | None = None
+    """What runs it on a thread, or runs its blocking calls if it is async."""
+    on_close: Callable[[], object] | None = None
+    holds_connection = False
+    """It keeps one while its nested steps run."""
+    _excused = _excused_since = 0.0
+    _excuses = 0
     thread_values: tuple[Values, Values] | None = None
     """The providers' values that its last call on a thread was given, and those that it left."""
     holds_steps = False
@@ -181,6 +214,33 @@ class Attempt(Scope):
             record.ended_at = record.wake_at = None
         # Under REPEATABLE READ, a row written beside its transaction would fail that transaction.
         self.needs_row = not self.sealed
+
+    def begin_on_thread(self) -> None:
+        """Waiting for a slot may have taken so long that the claim must be confirmed."""
+        passage = self.passage
+        passage.workers.step_in(self)
+        if passage.claim.is_stale:
+            passage.host.commit(partial(passage.history.send, None, None))
+        self.begin()
+
+    @contextmanager
+    def excusing(self) -> Iterator[None]:
+        """Around a wait for one of the runner's own resources, which uses none of its timeout."""
+        if not self._excuses:
+            self._excused_since = monotonic()
+        self._excuses += 1
+        try:
+            yield
+        finally:
+            if self._excuses == 1:
+                self._excused += monotonic() - self._excused_since
+            self._excuses -= 1
+
+    def seconds_left(self, deadline: float) -> float:
+        """Until a deadline on the monotonic clock, put off by its excused waits."""
+        if self._excuses:
+            return max(deadline + self._excused - self._excused_since, _LOOK_AGAIN_SECONDS)
+        return deadline + self._excused - monotonic()
 
     def record_start(self) -> None:
         """From any thread: store that the callback is running. Nobody waits for the commit."""

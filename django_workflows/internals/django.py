@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from traceback import walk_tb
 from typing import Any
 
+from django.db.backends.signals import connection_created
 from django.db.utils import DatabaseErrorWrapper, load_backend
 
 
@@ -94,11 +95,20 @@ def disown_connection(connection: Any) -> object:
     return parents
 
 
-def is_broken(connection: Any, *, probe: bool) -> bool:
-    """Whether an open connection has died. Only asks the server after an error, or with `probe`."""
-    if not (probe or connection.errors_occurred):
-        return False
-    connection.errors_occurred = False
-    # Under DEBUG, only a new request would empty this log.
-    connection.queries_log.clear()
-    return not connection.is_usable()
+def set_up_session(connection: Any) -> None:
+    """What connecting does to a PostgreSQL session, without committing an open transaction."""
+    connection._configure_connection(connection.connection)
+    wrappers = list(connection.execute_wrappers)
+    connection_created.send(type(connection), connection=connection)
+    connection.execute_wrappers[:] = wrappers
+    if hasattr(connection, "search_path_set_schemas"):  # django-tenants' memory of the session.
+        connection.search_path_set_schemas = None
+
+
+def pool_size(configuration: dict[str, Any]) -> int | None:
+    """The most connections that Django's own pool would open for this database, if it has one."""
+    options = configuration["OPTIONS"].get("pool")
+    if not options:
+        return None
+    options = {} if options is True else options
+    return int(options.get("max_size") or options.get("min_size", 4))

@@ -19,8 +19,10 @@ from ..store.limits.claimer import Claimer
 from ..store.waking import wake
 from .alarm import Alarm
 from .host import RunnerHost
+from .intake import Intake
 from .notices import NoticeReader
 from .passages import Passages
+from .stragglers import Stragglers
 
 _EAGER_SECONDS = 4 * QUIET_SECONDS
 """After a notification, others may have been held back, so the runner keeps polling."""
@@ -37,33 +39,25 @@ class Dispatcher:
         host: RunnerHost,
         definitions: Collection[Definition],
         on_idle: Callable[[], object] | None,
+        stragglers: Stragglers,
     ) -> None:
         self.host = host
         self._on_idle = on_idle
         self.runner_id = 0
-        self.passages = Passages(host, self._passage_ended)
         self.session = PrivateSession(host.alias, on_notify=self._hear_during_query)
         self._notices = NoticeReader(self.session)
         self.alarm = Alarm()
+        self.passages = Passages(host, self._passage_ended, self.alarm.ring)
+        self._intake = Intake(definitions, host.workers)
+        self._stragglers = stragglers
+        host.workers.threads.on_straggler = self.alarm.ring
         self.accepting = True
         self._definitions = definitions
-        self._undecided = [each for each in definitions if each.wraps_async and not each.is_async]
-        self._make_claimers()
-        self._last_kind = False
         self._suspect: Claim | None = None
         self._report_at = 0.0
         self._poll_at = self._review_at = self._woken_at = self._polled_at = 0.0
         self._notified = False
         self._ends = 0
-
-    def _make_claimers(self) -> None:
-        """One for plain workflows and one for async ones, which have separate room."""
-        definitions = self._definitions
-        self._claimers = {
-            kind: Claimer([each for each in definitions if each.is_async == kind], margin=True)
-            for kind in {each.is_async for each in definitions}
-        }
-        self._maybe_ready = set(self._claimers)
 
     def poll_soon(self) -> None:
         self._notified = True
@@ -84,17 +78,19 @@ class Dispatcher:
             quiet = not self._poll()
         if self._notices.read(self.runner_id, self.host.claims) or monotonic() >= self._review_at:
             self._review()
+        adjust_at = self.host.workers.adjust()
         if self.accepting:
             self._claim()
         if self._on_idle and quiet and was_empty and ends == self._ends and not self.host.claims:
             self._review()
-            held_back = min(map(self._next_admission, self._claimers.values()), default=inf) < inf
+            held_back = any(source.claimer.is_holding_back for source in self._intake.limited)
             if not (self.host.claims or held_back):
                 self._on_idle()
         wake_at = min(self._poll_at, self.passages.hand_back_queued() or inf)
-        if self.host.claims:
-            wake_at = min(wake_at, self._review_at, self.passages.record_starts())
+        if self.host.claims or self.host.workers.budget.has_waiters:
+            wake_at = min(wake_at, self._review_at, self.passages.record_starts(), adjust_at)
             wake_at = min(wake_at, self._notices.due_at)
+        wake_at = min(wake_at, self._watch_stragglers())
         if self.alarm.sleep(wake_at - monotonic(), self.session.notifications):
             self._notified = True
 
@@ -112,7 +108,7 @@ class Dispatcher:
                 self._review_at = min(self._review_at, started + _SHORTEST_POLL * 10)
         if woken.children_ended:
             self._report_children(started)
-        self._maybe_ready.update(self._claimers)
+        self._intake.may_have_news = True
         if woken.instances:
             self._woken_at = started
         self._polled_at = started
@@ -123,7 +119,7 @@ class Dispatcher:
 
     def _report_children(self, now: float) -> None:
         """Behind a backlog, what this wakes could not start yet, so it is done in batches."""
-        if not (self._maybe_ready and self.host.claims):
+        if not (self._intake.backlogged and self.host.claims):
             self._woken_at = now
         elif now < self._report_at:
             self._plan_poll(self._report_at)
@@ -144,21 +140,25 @@ class Dispatcher:
         self._poll_at = min(self._poll_at, at)
 
     def _claim(self) -> None:
-        if any(each.is_async for each in self._undecided):
-            self._undecided = [each for each in self._undecided if not each.is_async]
-            self._make_claimers()
-        for is_async in (self._last_kind, not self._last_kind):
-            if is_async in self._maybe_ready and (
-                room := self.passages.room(is_async, self._claimers[is_async].seconds_taken)
-            ):
-                self._maybe_ready.discard(is_async)
-                claims = self._claimers[is_async].claim(self.session, self.runner_id, room)
-                if len(claims) == room:
-                    self._maybe_ready.add(is_async)
-                if claims:
-                    self._last_kind = is_async
-                    self._start(claims)
-                self._plan_poll(self._next_admission(self._claimers[is_async]))
+        for claims in self._intake.claim(self.session, self.runner_id):
+            self._start(claims)
+        for source in self._intake.limited:
+            if source not in self._intake.backlogged:
+                self._plan_poll(self._next_admission(source.claimer))
+
+    def _watch_stragglers(self) -> float:
+        """Gives when to look again."""
+        if not self.host.workers.threads.stragglers:
+            self._stragglers.forget()
+            return inf
+        source_of = self._intake.source_of
+        self._stragglers.watch(
+            block_a_limit=any(
+                retry_waits or source_of[each].claimer.lacks_slots(each)
+                for each, retry_waits in self.passages.overstayers()
+            )
+        )
+        return monotonic() + _REVIEW_SECONDS
 
     def _next_admission(self, claimer: Claimer) -> float:
         """When instances that limits hold back may be admitted."""
@@ -170,7 +170,10 @@ class Dispatcher:
         return min(soon, now + claimer.opens_at - self.host.now())
 
     def _start(self, claims: list[Claim], *, keep: bool = False) -> None:
-        self.passages.start(claims, keep=keep)
+        for claim in claims:
+            if claim.crashes:
+                self.host.workers.note_crash(claim.definition)
+            self.passages.start(claim, self._intake.source_of[claim.definition], keep=keep)
         if not self.accepting:
             self.stop_passages()
 
@@ -195,6 +198,7 @@ class Dispatcher:
                     claim.poke()
             elif not claim.releasing:
                 claim.lose()
+        self.passages.abandon_lost()
         if mine:
             # Claimed, but the reply was lost with the connection.
             release(self.session, self.runner_id, [pk for pk, _ in mine])
@@ -222,8 +226,7 @@ class Dispatcher:
         if claim is self._suspect:
             self._review_at = 0.0
         if claim.definition.is_limited:
-            for claimer in self._claimers.values():
-                claimer.note_freed_slot()
+            self._intake.source_of[claim.definition].claimer.note_freed_slot()
             self._plan_poll(self._polled_at + _SHORTEST_POLL)
         # Its end may have made work: for its parent, for a hook, or for itself.
         self._plan_poll(self._polled_at + (_BUSY_POLL if self.host.claims else 0))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from time import monotonic
 
-from ..conf import settings
+from ..conf import ENGINE_CONNECTIONS, settings
 from ..db.backends.base import Watchdog
 from ..db.private import PrivateSession
 from ..engine.log import logger
@@ -20,6 +20,7 @@ from .maintenance.rescue import rescue
 from .passages import Passages
 
 _LONGEST_INTERVAL = 1.0
+_BEATING = ("heartbeat_at", "activity", "draining", "threads", "connections", "waiting_for")
 
 
 class Heartbeat:
@@ -40,7 +41,7 @@ class Heartbeat:
             host=socket.gethostname(),
             pid=os.getpid(),
             application_name=watchdog.name,
-            concurrency=host.workers.size,
+            concurrency=host.workers.concurrency,
             workflows=[[each.name, each.version] for each in definitions],
             timeout=settings().RUNNER_TIMEOUT,
         )
@@ -58,6 +59,7 @@ class Heartbeat:
     def join(self) -> None:
         session = self.session
         self.host.clock.sync(session)
+        self._note_load()
         self.row.started_at = self.row.heartbeat_at = session.now()
         with session.atomic():
             self.row.save(using=session.alias)
@@ -80,8 +82,9 @@ class Heartbeat:
             for claim, scheduler in tuple(self._passages.running.items())
             if (attempts := tuple(scheduler.running))
         }
+        self._note_load()
         with session.atomic():
-            beats = {name: getattr(row, name) for name in ("heartbeat_at", "activity", "draining")}
+            beats = {name: getattr(row, name) for name in _BEATING}
             if not WorkflowRunner.objects.filter(pk=row.pk).update(**beats):
                 logger.warning("This runner was taken for dead. It has joined again.")
                 row.save(using=session.alias, force_insert=True)
@@ -91,6 +94,12 @@ class Heartbeat:
         self.beaten_at = started
         self._rescue()
         self._inspect_connections()
+
+    def _note_load(self) -> None:
+        workers, row = self.host.workers, self.row
+        workers.budget.close_idle()
+        row.threads, row.waiting_for = workers.busy, workers.bottleneck
+        row.connections = ENGINE_CONNECTIONS + workers.budget.pool(self.host.alias).count
 
     def _rescue(self) -> None:
         if monotonic() >= self._trust_from and rescue(self.session, self.row):

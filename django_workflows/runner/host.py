@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Future
 from functools import partial
 from threading import Lock
 from typing import Any, TypeVar
@@ -16,15 +16,19 @@ from ..engine.changes import Change
 from ..engine.log import logger
 from ..engine.protocols import BRIEF_TIMER_SECONDS, Lull
 from ..engine.records import Claim
+from ..engine.scope import Scope
+from ..engine.steps.transaction import fulfil
 from ..internals.django import alias_of
 from ..models.tables import STEPS
 from ..store import finishing
 from ..store.committing import commit
 from ..store.host import StoreHost
 from .clock import Clock
+from .executors import CallbackThreads
 from .isolation.pool import ChildPool, most_children
-from .pool import Pool, this_thread
+from .pool import this_thread
 from .retrying import keep_trying, report
+from .workers import Workers
 from .writer import Writer
 
 T = TypeVar("T")
@@ -37,20 +41,20 @@ _LONGEST_LINGER = 2.0
 
 
 class RunnerHost(StoreHost):
-    def __init__(self, alias: str, concurrency: int) -> None:
+    def __init__(self, alias: str, concurrency: int | None) -> None:
         self.alias = alias
         self.clock = Clock()
         self.now = self.clock.now
         self.mocks: dict[str, Callable[..., Any]] = {}
         self.writer = Writer(alias)
-        self.workers = Pool(concurrency, "worker")
-        self.readers = Pool(1, "reader")
         self.children = ChildPool(most_children(concurrency))
         self.run_isolated = self.children.run
+        self.workers = Workers(alias, concurrency, self.now)
+        self.workers_for = self.workers.pool
+        self.readers = self.workers.readers
         self.claims: set[Claim] = set()
         """From when an instance is claimed until the commit that lets go of it."""
-        self._orm_threads = [Pool(1, "orm") for _ in range(concurrency)]
-        self._reader = PrivateSession(alias)
+        self.reader = PrivateSession(alias)
         self._reading = Lock()
 
     def send(self, change: Change) -> None:
@@ -58,7 +62,6 @@ class RunnerHost(StoreHost):
 
     def commit(self, send: Callable[[Callable[[], object]], object]) -> None:
         thread = this_thread
-        thread.connections.give_back()
         landed = Lock()
         landed.acquire()
         thread.will_write = alone = len(self.claims) == 1
@@ -69,8 +72,7 @@ class RunnerHost(StoreHost):
         landed.acquire()
 
     def transact(self, claim: Claim, work: Callable[[], Change], timeout: float | None) -> None:
-        connections = this_thread.connections
-        session = connections.session
+        workers, session = self.workers_for(claim.definition), self._own_session()
         changes: list[Change] = []
         committed: list[bool] = []
 
@@ -80,7 +82,7 @@ class RunnerHost(StoreHost):
             return changes[-1]
 
         for tries, pause in enumerate(back_off()):
-            self.workers.step_in()
+            workers.step_in()
             try:
                 return self.commit_with(session, noted_work, timeout)
             except Exception as error:
@@ -99,7 +101,7 @@ class RunnerHost(StoreHost):
                     if changes and self._has_landed(changes.pop()):
                         return None
             finally:
-                connections.give_back()
+                workers.step_out()
             if claim.lost:
                 return None
             time.sleep(pause)
@@ -118,18 +120,21 @@ class RunnerHost(StoreHost):
         self.send(Change(claim, done=done))
 
     def finish(self, change: Change) -> None:
-        connections = this_thread.connections
-        connections.freshen()
+        session = self._own_session()
         if finishing.has_sequel(change):
-            keep_trying(partial(finishing.finish, connections.session, change), connections.freshen)
+            work: Callable[[], object] = partial(finishing.finish, session, change)
         else:
-            keep_trying(
-                partial(commit, connections.session, [change], wait=True), connections.freshen
-            )
+            work = partial(commit, session, [change], wait=True)
+        self.readers.step_out()
+        keep_trying(work, session.connection.close)
+
+    def _own_session(self) -> Session:
+        assert this_thread.connections is not None
+        return this_thread.connections.session
 
     def read(self, work: Callable[[Session], T]) -> T:
         with self._reading:
-            return keep_trying(partial(work, self._reader), self._reader.reset)
+            return keep_trying(partial(work, self.reader), self.reader.reset)
 
     def seconds_until(self, deadline: float) -> float:
         return deadline - self.now()
@@ -140,12 +145,12 @@ class RunnerHost(StoreHost):
             return 2 * BRIEF_TIMER_SECONDS
         replay_seconds = lull.replay_steps * _REPLAY_SECONDS_PER_STEP
         seconds = min(replay_seconds * _LINGER_PER_REPLAY, _LONGEST_LINGER)
-        return None if seconds < _SHORTEST_LINGER or self.workers.queue else seconds
+        return None if seconds < _SHORTEST_LINGER or self.workers.has_queue else seconds
 
     def in_transaction(self, *, on_any_database: bool = False) -> bool:
-        if this_thread.job is None:
-            return False
         connections = this_thread.connections
+        if connections is None:
+            return False
         if on_any_database:
             return any(each.in_atomic_block for each in connections.all)
         return bool(connections.session.connection.in_atomic_block)
@@ -156,13 +161,23 @@ class RunnerHost(StoreHost):
     def is_interruption(self, error: BaseException) -> bool:
         return False
 
-    def orm_executor(self) -> Executor:
-        return min(self._orm_threads, key=lambda pool: len(pool.queue) - pool.free)
+    def run_blocking(
+        self, scope: Scope, call: Callable[[], T], *, is_sensitive: bool
+    ) -> Future[T] | None:
+        attempt, workers = scope.attempt, self.workers
+        orm_pool = workers.orm_pool(scope.passage.claim.definition)
+        if attempt is None or attempt.closed:
+            future: Future[T] = Future()
+            (orm_pool if is_sensitive else workers.executor).run(partial(fulfil, future, call))
+            return future
+        if not isinstance(threads := attempt.job, CallbackThreads):
+            threads = attempt.job = CallbackThreads(attempt, orm_pool, workers.executor)
+            attempt.on_close = threads.close
+        return threads.submit(call, is_sensitive=is_sensitive)
 
     def close(self) -> None:
-        for pool in (self.workers, self.readers, *self._orm_threads):
-            pool.close()
         self.children.close()
+        self.workers.close()
         self.writer.close()
         with self._reading:
-            self._reader.reset()
+            self.reader.reset()

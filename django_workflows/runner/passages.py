@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from math import inf
 from time import monotonic
 
-from ..conf import settings
 from ..engine.changes import Change, HandBack
 from ..engine.drivers.base import BaseDriver
 from ..engine.drivers.plain import PlainDriver
@@ -18,61 +16,44 @@ from ..engine.lifecycle import last_resort, run_passage
 from ..engine.passage import Passage
 from ..engine.records import Claim
 from ..engine.scheduler import Scheduler
+from ..registry import Definition
 from ..store.finishing import has_sequel
 from .host import RunnerHost
+from .intake import Source
 
-_LOOKAHEAD_SECONDS = 0.05
-"""The runner claims ahead only what it has just got through in this much time."""
-_LOOKAHEAD_CLAIMS = 4
-"""Or in the time of this many claims, where limits make them slow."""
 _LONGEST_QUEUE_SECONDS = 0.25
 _START_SECONDS = 0.1
 """A quicker callback gets only the row that records its end."""
 
 
 class Passages:
-    def __init__(self, host: RunnerHost, on_end: Callable[[Change], object]) -> None:
+    def __init__(
+        self, host: RunnerHost, on_end: Callable[[Change], object], on_room: Callable[[], object]
+    ) -> None:
         self.host = host
         self.running: dict[Claim, Scheduler] = {}
         self._on_end = on_end
+        self._on_room = on_room
+        self._sources: dict[Claim, Source] = {}
         self._queued: dict[Claim, float] = {}
         self._starts_due_at = 0.0
-        self._async: set[Claim] = set()
-        self._plain: set[Claim] = set()
-        self._ended_at: deque[float] = deque(maxlen=512)
 
     @cached_property
     def _loop(self) -> SharedLoop:
         return SharedLoop()
 
-    def room(self, is_async: bool, claim_seconds: float) -> int:
-        """How many more instances could start soon. Zero until a claim is worth its query."""
-        if is_async:
-            return max(settings().ASYNC_CONCURRENCY - len(self._async), 0)
-        recent = self._ended_at
-        since = monotonic() - max(_LOOKAHEAD_SECONDS, min(_LOOKAHEAD_CLAIMS * claim_seconds, 0.1))
-        while recent and recent[0] < since:
-            recent.popleft()
-        workers = self.host.workers
-        # Passages that wait for their branches, or linger, hold no slot.
-        room = max(workers.size - len(self._plain), workers.free - len(workers.queue), 0)
-        ahead = len(recent) - len(self._queued)
-        return room + ahead if ahead > len(recent) // 2 else room
-
-    def start(self, claims: Sequence[Claim], *, keep: bool = False) -> None:
-        """With `keep`, they take the next free thread, however long that is in coming."""
-        now, workers = monotonic(), self.host.workers
-        for claim in claims:
-            self.host.claims.add(claim)
-            if claim.definition.is_async:
-                self._async.add(claim)
-                self._loop.post(self._run_async, claim)
-            else:
-                self._plain.add(claim)
-                # Only those claimed ahead go back, or busy async workflows could starve them all.
-                is_ahead = not keep and len(self._plain) > workers.size
-                self._queued[claim] = now if is_ahead else inf
-                workers.run(partial(self._run_plain, claim), first=keep)
+    def start(self, claim: Claim, source: Source, *, keep: bool = False) -> None:
+        """With `keep`, it takes the next free thread, however long that is in coming."""
+        self.host.claims.add(claim)
+        self._sources[claim] = source
+        source.add(claim)
+        if source.is_async:
+            self._loop.post(self._run_async, claim)
+        else:
+            # Only those claimed ahead go back, or busy async workflows could starve them all.
+            is_ahead = not keep and len(source.sizes) > source.pool.size
+            self._queued[claim] = monotonic() if is_ahead else inf
+            source.pool.run(partial(self._run_plain, claim), first=keep, priority=claim.priority)
 
     def hand_back_queued(self, everything: bool = False) -> float | None:
         """Free the claims that have waited too long for a thread. Gives when to look again."""
@@ -83,7 +64,7 @@ class Passages:
                     continue
                 return since + _LONGEST_QUEUE_SECONDS
             if self._queued.pop(claim, None) is not None:
-                self._plain.discard(claim)
+                self._sources.pop(claim).remove(claim)
                 change = Change(claim, ending=HandBack(), release=True)
                 change.done = partial(self._forget, change)
                 self.host.send(change)
@@ -104,12 +85,30 @@ class Passages:
             self._starts_due_at = monotonic() + pause
         return self._starts_due_at
 
+    def abandon_lost(self) -> None:
+        """Give up the callbacks of instances that have been terminated, restarted or taken over."""
+        for claim, scheduler in tuple(self.running.items()):
+            for attempt in tuple(scheduler.running) if claim.lost else ():
+                if attempt.job is not None:
+                    attempt.job.abandon()
+
+    def overstayers(self) -> Iterator[tuple[Definition, bool]]:
+        """Workflows whose `Limit` a straggler counts against, and whether a retry waits for it."""
+        for claim, scheduler in tuple(self.running.items()):
+            if claim.definition.concurrency and (claim.lost or scheduler.stragglers):
+                yield claim.definition, scheduler.awaits_straggler
+
     def _run_plain(self, claim: Claim) -> None:
         if self._queued.pop(claim, None) is not None:
+            self._sources[claim].unbegun.discard(claim)
             self._run(PlainDriver(Passage(claim, self.host)))
 
     def _run_async(self, claim: Claim) -> None:
+        unbegun = self._sources[claim].unbegun
         self._run(AsyncDriver(Passage(claim, self.host), self._loop))
+        unbegun.discard(claim)
+        if not unbegun:
+            self._on_room()
 
     def _run(self, driver: BaseDriver) -> None:
         passage = driver.passage
@@ -117,10 +116,9 @@ class Passages:
         driver.start(run_passage(driver), partial(self._free_place, passage))
 
     def _free_place(self, passage: Passage, change: Change) -> None:
-        if passage.claim in self._plain:
-            self._ended_at.append(monotonic())
-            self._plain.discard(passage.claim)
-        self._async.discard(passage.claim)
+        source = self._sources.pop(passage.claim)
+        source.ended_at.append(monotonic())
+        source.remove(passage.claim)
         self._end(passage, change)
 
     def _end(self, passage: Passage, change: Change) -> None:
@@ -128,7 +126,7 @@ class Passages:
         change.claim.releasing = True
         change.done = partial(self._ended, passage, change, passage.claim.rejected)
         if has_sequel(change):
-            self.host.workers.run(partial(self._finish, change), first=True)
+            passage.workers.run(partial(self._finish, change), first=True)
         else:
             self.host.send(change)
 

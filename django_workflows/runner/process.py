@@ -25,13 +25,14 @@ from .heartbeat import Heartbeat
 from .host import RunnerHost
 from .maintenance.jobs import Maintenance
 from .retrying import keep_trying, report
+from .stragglers import Stragglers
 
 _LEAVING_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
 class Options:
-    concurrency: int
+    concurrency: int | None
     burst: bool
     grace: float
 
@@ -46,7 +47,12 @@ class Runner:
         cleanup.enter_context(collector.watching())
         cleanup.enter_context(threads.watching(self._fail))
         self.host = host = RunnerHost(connection.alias, options.concurrency)
-        self.dispatcher = Dispatcher(host, definitions, self._end_burst if options.burst else None)
+        self.dispatcher = Dispatcher(
+            host,
+            definitions,
+            self._end_burst if options.burst else None,
+            Stragglers(host.workers, options.grace, self.replace),
+        )
         poll_soon = self.dispatcher.poll_soon
         self.heartbeat = Heartbeat(
             host, self.dispatcher.passages, definitions, self.watchdog, poll_soon
@@ -125,14 +131,15 @@ class Runner:
         heartbeat.session.adopt_thread()
         started: list[Thread] = []
         try:
+            keep_trying(self._connect, self._disconnect)
             keep_trying(heartbeat.join, heartbeat.session.reset)
             self.dispatcher.runner_id = heartbeat.row.pk
             logger.info(
-                "Runner %d (pid %d) started, with %d workflow(s) and %d thread(s).",
+                "Runner %d (pid %d) started, with %d workflow(s) and %s.",
                 heartbeat.row.pk,
                 heartbeat.row.pid,
                 len(heartbeat.row.workflows),
-                self.options.concurrency,
+                f"{n} thread(s)" if (n := self.options.concurrency) else "threads as needed",
             )
             # Before the first poll, so that a burst finds the instances that schedules start.
             if self.options.burst:
@@ -140,8 +147,10 @@ class Runner:
                     partial(self.maintenance.run_due, heartbeat.session), heartbeat.session.reset
                 )
             started = [
-                threads.start("maintenance", self._serve, self.maintenance.session, self._maintain),
-                threads.start("dispatcher", self._serve, self.dispatcher.session, self._dispatch),
+                threads.start(
+                    "maintenance", self._repeat, self.maintenance.session, self._maintain
+                ),
+                threads.start("dispatcher", self._repeat, self.dispatcher.session, self._dispatch),
             ]
             self._repeat(heartbeat.session, self._beat)
             # A failure counts as a crash, or an instance that causes it would end every runner.
@@ -155,20 +164,32 @@ class Runner:
             heartbeat.close()
             self._close(started)
 
+    def _sessions(self) -> list[PrivateSession]:
+        owners = (self.heartbeat, self.dispatcher, self.maintenance, self.host.writer)
+        return [*(owner.session for owner in owners), self.host.reader]
+
+    def _connect(self) -> None:
+        """All or none, so that runners on a full server do not each hold too few to work."""
+        for session in self._sessions():
+            session.connection.ensure_connection()
+        self.host.workers.budget.open_first()
+
+    def _disconnect(self) -> None:
+        for session in self._sessions():
+            session.reset()
+
     def _close(self, started: list[Thread]) -> None:
         self._drained.set()
         self.dispatcher.alarm.ring()
         for thread in started:
             thread.join()
         self.dispatcher.alarm.close()
+        self.maintenance.session.reset()
+        self.dispatcher.session.reset()
         # A step that outlasted the grace still uses these.
         if not self.host.claims:
             self.dispatcher.passages.close()
             self.host.close()
-
-    def _serve(self, session: PrivateSession, work: Callable[[], object]) -> None:
-        self._repeat(session, work)
-        session.reset()
 
     def _beat(self) -> None:
         heartbeat = self.heartbeat

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from django.db import Error
 
-from ..db.transient import back_off, is_outage, is_transient
+from ..db.lending.pool import yield_to_engine
+from ..db.transient import back_off, is_full, is_outage, is_transient
 from ..engine.log import logger
 
 T = TypeVar("T")
@@ -33,8 +34,10 @@ def keep_trying(work: Callable[[], T], reset: Callable[[], object]) -> T:
 
 
 def report(error: BaseException) -> None:
-    """Log an outage once in a while, however many threads meet it."""
+    """Log an outage once in a while, however many threads meet it. On a full server, make room."""
     global _reported_at
+    if is_full(error):
+        yield_to_engine()
     if is_outage(error) and time.monotonic() - _reported_at > _QUIET_SECONDS:
         _reported_at = time.monotonic()
         logger.warning("Lost the database, and trying again: %r", str(error).strip())

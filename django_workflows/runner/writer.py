@@ -17,7 +17,7 @@ _LOCKED_PAUSE_SECONDS = 0.005
 
 class Writer:
     def __init__(self, alias: str) -> None:
-        self._session = PrivateSession(alias)
+        self.session = PrivateSession(alias)
         self._queue: deque[Change] = deque()
         self._locked: list[Change] = []
         self._locked_pause = _LOCKED_PAUSE_SECONDS
@@ -79,7 +79,7 @@ class Writer:
     def _write(self, batch: list[Change]) -> list[Change]:
         """Gives the changes whose instances were locked."""
         try:
-            return keep_trying(lambda: commit(self._session, batch), self._session.reset)
+            return keep_trying(lambda: commit(self.session, batch), self.session.reset)
         except Exception as error:
             claims = list(dict.fromkeys(change.claim for change in batch))
             if len(claims) == 1:
@@ -97,4 +97,4 @@ class Writer:
         self._waiting.set()
         self._thread.join()
         with self._writing:
-            self._session.reset()
+            self.session.reset()

@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import Context
 from math import inf
 from typing import Any, Self
 
+from django.db import connections
 from django.db.models import Q
 
 from ..async_methods import async_method
@@ -166,7 +168,12 @@ class Harness:
                 report_ended_children(session)
             claims = claimer.claim(session, _RUNNER_ID, 1)
             for claim in claims:
-                with self._guard(claim), self._host.as_if_autocommit(), collector.watching():
+                with (
+                    self._guard(claim),
+                    self._host.as_if_autocommit(),
+                    self._host.workers.sessions.watching(),
+                    collector.watching(),
+                ):
                     self._run_passage(claim)
             if not (claims or woken.instances or woken.children_ended or claimer.has_more):
                 deadline = min(woken.next_deadline or inf, claimer.opens_at)
@@ -221,9 +228,20 @@ class Harness:
             while not ended.done():
                 workers.jobs.get()()
         else:
-            drive(PlainDriver(passage))
+            _fresh_context().run(drive, PlainDriver(passage))
         if claim.fault is not None and host.is_interruption(claim.fault):
             raise claim.fault
         while workers.run_next():
             pass
         host.finish(ended.result())
+
+
+def _fresh_context() -> Context:
+    """As on a runner, the test's language and variables stay outside. Its connections do not.
+
+    They are context variables too while a loop runs on the thread, as it does under Playwright.
+    """
+    context = Context()
+    for connection in connections.all():
+        context.run(connections.__setitem__, connection.alias, connection)
+    return context

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from functools import partial
 from threading import get_ident
@@ -21,7 +21,9 @@ from ..engine.isolation.messages import Call, Caller, Outcome
 from ..engine.log import logger
 from ..engine.protocols import Lull
 from ..engine.records import Claim
+from ..engine.scope import Scope
 from ..models.tables import caller_session
+from ..registry import Definition
 from ..store import finishing
 from ..store.committing import commit
 from ..store.host import StoreHost
@@ -98,6 +100,7 @@ class HarnessHost(StoreHost):
 
     def transact(self, claim: Claim, work: Callable[[], Change], timeout: float | None) -> None:
         self._flush()
+        self.workers.step_in()
         changes: list[Change] = []
 
         def checked_work() -> Change:
@@ -150,8 +153,18 @@ class HarnessHost(StoreHost):
     def run_isolated(self, call: Call, caller: Caller) -> Outcome:
         return perform(call, caller, self.is_interruption)
 
-    def orm_executor(self) -> Executor:
+    def workers_for(self, definition: Definition) -> OwnThread:
         return self.workers
+
+    def run_blocking(
+        self, scope: Scope, call: Callable[[], T], *, is_sensitive: bool
+    ) -> Future[T] | None:
+        def run() -> T:
+            if self.workers.sessions.changed_by is not scope.attempt:
+                self.workers.step_in()
+            return call()
+
+        return self.workers.submit(run) if is_sensitive else None
 
 
 def _run_hook(hook: Callable[[], object]) -> None:

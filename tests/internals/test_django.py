@@ -80,12 +80,28 @@ def test_close_pool():
 
 
 @pytest.mark.postgres
-def test_is_broken():
-    with unshared() as own:
-        own.ensure_connection()
-        assert not internals.is_broken(own, probe=True)
-        own.connection.close()
-        assert not internals.is_broken(own, probe=False)
-        with pytest.raises(DatabaseError):
-            own.cursor()
-        assert internals.is_broken(own, probe=False)
+@pytest.mark.parametrize("pool", [True, {"min_size": 2}, {"min_size": 1, "max_size": 3}])
+def test_pool_size(pool):
+    with unshared(pool=pool) as own:
+        try:
+            assert internals.pool_size(own.settings_dict) == own.pool.max_size
+        finally:
+            own.close_pool()
+
+
+@pytest.mark.postgres
+def test_set_up_session():
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET TIME ZONE 'Asia/Tokyo'")
+        internals.set_up_session(connection)
+        assert connection.connection.info.parameter_status("TimeZone") == "UTC"
+        assert connection.connection.info.transaction_status.name == "INTRANS"
+
+
+def test_wrap_commit_hooks():
+    calls = []
+    with transaction.atomic():
+        transaction.on_commit(lambda: calls.append("before"))
+        with internals.wrap_commit_hooks([connection], lambda hook: lambda: calls.append(hook())):
+            transaction.on_commit(lambda: "wrapped")
+    assert calls == ["before", "wrapped"]

@@ -7,7 +7,7 @@ import pytest
 from django_tenants.utils import schema_context
 
 from django_workflows import workflow
-from tests.runner.test_tenants import schema
+from tests.context.test_tenants import schema
 
 shop = ContextVar("shop", default=None)
 
@@ -59,5 +59,7 @@ def test_in_the_harness_only_a_provider_carries_a_variable(workflow_harness, set
 
 @pytest.mark.postgres
 def test_the_schema_of_django_tenants(start_runner):
-    start_runner(modules=[__name__], env={"DJANGO_SETTINGS_MODULE": "tests.runner.tenant_settings"})
+    start_runner(
+        modules=[__name__], env={"DJANGO_SETTINGS_MODULE": "tests.context.tenant_settings"}
+    )
     assert schemas.start().result(60) == ["tenant_1", "public"]

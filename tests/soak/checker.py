@@ -21,8 +21,8 @@ from . import hanging, mix
 from .evidence import ANSWERS, DISCONNECTED, RUNS, SEEN, Run, step_name
 
 MEMORY_GROWTH = 1.25
-# Two pools of threads, the engine's own, and callbacks that timed out behind a lock.
-MOST_CONNECTIONS = 2 * 16 + 5 + 16
+# The budget, and a few that are closed but that the server still lists for a moment.
+MOST_CONNECTIONS = 20 + 5
 
 
 class Facts:

@@ -78,8 +78,12 @@ class Backend(ABC):
         return block
 
     @abstractmethod
-    def interrupt(self, connection: Any) -> None:
-        """Cancel the running query, from another thread."""
+    def interrupt(self, raw: Any) -> None:
+        """Cancel the running query of a driver's connection, from another thread."""
+
+    def reset_session(self, raw: Any) -> bool:
+        """Make the session of a driver's connection like new. False if only closing it would."""
+        return False
 
     def try_lock(self, session: Reader, name: str) -> bool:
         """Take a named lock until the write transaction ends, unless another has it."""
@@ -93,6 +97,10 @@ class Backend(ABC):
 
     def is_outage(self, error: Error) -> bool:
         """Whether this backend's driver raised the error because the database was out of reach."""
+        return False
+
+    def is_full(self, error: Error) -> bool:
+        """Whether the server had no room for another connection."""
         return False
 
     @abstractmethod

@@ -27,6 +27,15 @@ _CHANNEL = "django_workflows"
 _OUTAGES = ("08", "53300", "57P", "25P03", "25006")
 # A serialization failure, a deadlock, a full disk.
 _CONFLICTS = ("40001", "40P01", "53100")
+_FULL = ("too many clients", "too many connections", "connection slots", "no more connections")
+# DISCARD ALL would also drop the statements that psycopg has prepared, without its knowing.
+_RESET = (
+    "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; UNLISTEN *; "
+    "DISCARD TEMP; DISCARD SEQUENCES; SELECT pg_advisory_unlock_all()"
+)
+_RESET_OBSTACLES = (
+    "SELECT pg_backend_pid(), EXISTS (SELECT FROM pg_prepared_statements WHERE from_sql)"
+)
 # A prepared plan outlives the table sizes that it was made for, so it must use indexes regardless.
 _TUNING = (
     "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; "
@@ -60,8 +69,16 @@ class PostgreSQL(Backend):
             cursor.execute(query, parameters)
             return _rows(cursor)
 
-    def interrupt(self, connection: Any) -> None:
-        connection.connection.cancel_safe()
+    def interrupt(self, raw: Any) -> None:
+        raw.cancel_safe()
+
+    def reset_session(self, raw: Any) -> bool:
+        pid, has_prepared = raw.execute(_RESET_OBSTACLES, prepare=False).fetchone()
+        # Behind a pooler the session is shared, and a reset would also lose the connection's name.
+        if has_prepared or pid != raw.info.backend_pid:
+            return False
+        raw.execute(_RESET, prepare=False)
+        return True
 
     def try_lock(self, session: Reader, name: str) -> bool:
         query = "SELECT pg_try_advisory_xact_lock(hashtextextended(%(name)s, 0))"
@@ -77,6 +94,10 @@ class PostgreSQL(Backend):
             # psycopg itself raised it, with no word from the server.
             return isinstance(error, OperationalError | InterfaceError)
         return state.startswith(_OUTAGES)
+
+    def is_full(self, error: Error) -> bool:
+        # libpq gives no code for an error while connecting.
+        return self.is_outage(error) and any(words in str(error) for words in _FULL)
 
     def is_conflict(self, error: Error) -> bool:
         return getattr(error.__cause__, "sqlstate", None) in _CONFLICTS

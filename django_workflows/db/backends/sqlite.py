@@ -56,8 +56,8 @@ class SQLite(Backend):
         ):
             yield
 
-    def interrupt(self, connection: Any) -> None:
-        connection.connection.interrupt()
+    def interrupt(self, raw: Any) -> None:
+        raw.interrupt()
 
     def is_conflict(self, error: Error) -> bool:
         # The low byte of an extended result code is its primary code.

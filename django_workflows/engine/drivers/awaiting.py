@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from time import monotonic
 from types import CoroutineType
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction
 
-from ...context.providers import Values, entered
+from ...context.providers import Values
 from ...errors import StepTimeoutError, WorkflowUsageError
 from ...internals.asyncio import running_loop
 from ..scope import Attempt, Scope, carried
@@ -41,7 +42,7 @@ async def await_in(
             return await await_in(scope, function, None)
     returned = False
     try:
-        value = _provided(values, function) if (values := carried.get()) else function()
+        value = _provided(scope, values, function) if (values := carried.get()) else function()
         while type(value) is CoroutineType or is_awaitable(value):
             value = await value
         returned = True
@@ -51,8 +52,8 @@ async def await_in(
             _close_unawaited(scope, is_a_mistake=returned and not scope.interrupted)
 
 
-async def _provided(values: Values, function: Callable[[], Any]) -> Any:
-    with entered(values):
+async def _provided(scope: Scope, values: Values, function: Callable[[], Any]) -> Any:
+    with scope.providing(values):
         value = function()
         while is_awaitable(value):
             value = await value
@@ -77,7 +78,7 @@ async def run_async_callback(
     """Leaves its result or error in the attempt."""
     try:
         code = await_in(attempt, function, step.handling)
-        attempt.value = await (code if timeout is None else _within(timeout, step, code))
+        attempt.value = await (code if timeout is None else _within(timeout, attempt, step, code))
     except BaseException as error:
         # Python is closing this coroutine, because the runner stopped in the middle of it.
         if isinstance(error, GeneratorExit) and running_loop() is None:
@@ -85,9 +86,20 @@ async def run_async_callback(
         attempt.error = error
 
 
-async def _within(seconds: float, step: Callback, code: Awaitable[Any]) -> Any:
+async def _within(seconds: float, attempt: Attempt, step: Callback, code: Awaitable[Any]) -> Any:
+    loop, deadline = asyncio.get_running_loop(), monotonic() + seconds
+    timer: asyncio.TimerHandle
+
+    def watch() -> None:
+        nonlocal timer
+        if (left := attempt.seconds_left(deadline)) > 0:
+            timer = loop.call_later(left, watch)
+        else:
+            limit.reschedule(0)
+
+    timer = loop.call_later(seconds, watch)
     try:
-        async with asyncio.timeout(seconds) as limit:
+        async with asyncio.timeout(None) as limit:
             result = await code
             if limit.expired():
                 raise TimeoutError("The callback went on after it was cancelled.")
@@ -96,3 +108,5 @@ async def _within(seconds: float, step: Callback, code: Awaitable[Any]) -> Any:
         if not limit.expired():
             raise
         raise StepTimeoutError.after(step.timeout or 0) from error
+    finally:
+        timer.cancel()

@@ -25,14 +25,15 @@ class BaseDriver(ABC):
     interruption: type[BaseException]
     """What unwinds workflow code that must stop."""
     may_block: bool
+    callbacks_at_once: float
     is_busy: bool
     is_at_rest: bool
     post: Callable[[Callable[[], object]], None]
     _catches: Counter[object] | None = None
 
-    def __init__(self, passage: Passage, callbacks_at_once: float) -> None:
+    def __init__(self, passage: Passage) -> None:
         self.passage = passage
-        self.scheduler = Scheduler(passage, self, callbacks_at_once)
+        self.scheduler = Scheduler(passage, self)
 
     @abstractmethod
     def start(self, main: Coroutine[Any, Any, T], on_end: Callable[[T], object]) -> None:
@@ -129,33 +130,29 @@ class _WorkerCall:
         self._step = step
         self._timeout = step.timeout
         self._resume: Resume | None = resume
-        workers, context = driver.passage.host.workers, step.context.copy()
+        workers, context = driver.passage.workers, step.context.copy()
         self._job = driver.scheduler.submit(workers, context, self._work, first, self._end)
 
     def _work(self) -> Any:
         attempt, timeout = self._attempt, self._timeout
-        passage = attempt.passage
-        passage.host.workers.step_in()
-        if passage.claim.is_stale:
-            passage.host.commit(partial(passage.history.send, None, None))
-        attempt.begin()
+        attempt.begin_on_thread()
         call = partial(attempt.call, while_handling, self._step.handling, self._step.invoke)
         if timeout is None:
             return call()
-        began = monotonic()
-        self._driver.post(partial(self._set_timer, began + timeout))
+        deadline = monotonic() + timeout
+        self._driver.post(partial(self._watch, deadline))
         try:
             return call()
         finally:
             # In the test harness the timer cannot fire sooner, since this holds the only thread.
-            if monotonic() - began > timeout and not attempt.interrupted:
+            if attempt.seconds_left(deadline) < 0 and not attempt.interrupted:
                 raise StepTimeoutError.after(timeout)
 
-    def _set_timer(self, deadline: float) -> None:
-        self._cancel_timer = self._driver.call_later(deadline - monotonic(), self._time_out)
-
-    def _time_out(self) -> None:
-        self._job.abandon()
+    def _watch(self, deadline: float) -> None:
+        if (seconds := self._attempt.seconds_left(deadline)) > 0:
+            self._cancel_timer = self._driver.call_later(seconds, partial(self._watch, deadline))
+            return
+        self._driver.scheduler.abandon(self._job, self._step.key)
         self._attempt.finish()
         self._end((None, StepTimeoutError.after(self._timeout or 0)))
 

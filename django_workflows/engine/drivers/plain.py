@@ -14,7 +14,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from contextvars import Context
+from contextvars import copy_context
 from functools import partial
 from itertools import count
 from queue import SimpleQueue
@@ -50,8 +50,7 @@ class PlainDriver(BaseDriver):
     is_at_rest = True
 
     def __init__(self, passage: Passage) -> None:
-        # Were a wide map to queue all its callbacks at once, other instances would wait for them.
-        super().__init__(passage, callbacks_at_once=passage.host.workers.size)
+        super().__init__(passage)
         self._hub: greenlet | None = None
         """Set while a branch is running."""
         self._branches = self._callbacks_on_workers = 0
@@ -66,6 +65,10 @@ class PlainDriver(BaseDriver):
     def may_block(self) -> bool:  # type: ignore[override]
         return not (self._branches or self._callbacks_on_workers or self.scheduler.busy)
 
+    @property
+    def callbacks_at_once(self) -> float:  # type: ignore[override]
+        return self.passage.workers.callbacks_at_once
+
     def current_coroutine(self) -> object:
         return getcurrent()
 
@@ -77,7 +80,7 @@ class PlainDriver(BaseDriver):
             results.append(await main)
 
         claim.on_change = partial(self.post, do_nothing)
-        routine = Routine(claim, run(), Context())
+        routine = Routine(claim, run(), copy_context())
         routine.resume()
         self._serve(routine)
         # A callback that timed out may be waiting to hear that its nested step is refused.
@@ -111,6 +114,12 @@ class PlainDriver(BaseDriver):
             self.note_error(scope, error)
 
     def call(self, step: Step) -> Any:
+        if type(step.scope) is not Attempt:
+            return self._call(step)
+        with self.passage.workers.nesting(step.scope):
+            return self._call(step)
+
+    def _call(self, step: Step) -> Any:
         scope = step.scope
         if scope.on_worker:
             self._refuse_switch(step)
@@ -183,7 +192,7 @@ class PlainDriver(BaseDriver):
                 self._wait()
 
     def _wait(self) -> None:
-        host, timers = self.passage.host, self._timers
+        host, workers, timers = self.passage.host, self.passage.workers, self._timers
         while timers and timers[0][2] is None:
             heapq.heappop(timers)
         pauses = [timers[0][0] - monotonic()] if timers else []
@@ -191,7 +200,7 @@ class PlainDriver(BaseDriver):
             pauses.append(deadline - host.now())
         if not self._inbox.empty():
             self._inbox.get()()
-        elif message := host.workers.wait(self._inbox, max(min(pauses), 0) if pauses else None):
+        elif message := workers.wait(self._inbox, max(min(pauses), 0) if pauses else None):
             message()
         elif timers and timers[0][0] <= monotonic():
             heapq.heappop(timers)[2]()
@@ -217,10 +226,12 @@ class PlainDriver(BaseDriver):
 
     async def run_callback(self, attempt: Attempt, step: Callback) -> Any:
         if step.timeout is None and self.may_block:
-            self.passage.host.workers.step_in()
-            attempt.begin()
-            # In a copy, as on a worker, so that what one attempt sets is gone for the next.
-            result = step.context.copy().run(attempt.call, step.function, *step.args)
+            attempt.begin_on_thread()
+            try:
+                # In a copy, as on a worker, so that what one attempt sets is gone for the next.
+                result = step.context.copy().run(attempt.call, step.function, *step.args)
+            finally:
+                self.passage.workers.step_out()
         else:
             self._callbacks_on_workers += 1
             try:
@@ -234,7 +245,7 @@ class PlainDriver(BaseDriver):
 
     def _call_from_worker(self, step: Step) -> None:
         """The step is opened on the passage's thread, while the callback's own waits."""
-        workers, scope = self.passage.host.workers, step.scope
+        workers, scope = self.passage.workers, step.scope
         reply: SimpleQueue[bool] = SimpleQueue()
 
         def open_step() -> None:

@@ -103,21 +103,14 @@ class SharedLoop(asyncio.SelectorEventLoop):
         return task
 
     def submit(self, executor: Executor | None, call: Callable[[], T]) -> Future[T]:
-        # Users' own executors are left alone: their calls may have to be pickled.
-        if carried.get() and (executor is None or is_shared_orm_thread(executor)):
+        scope, is_sensitive = current_scope.get(), is_shared_orm_thread(executor)
+        if scope is None or not (executor is None or is_sensitive):
+            return (executor or self._executor).submit(call)
+        if carried.get():
             call = provided_elsewhere(call)
-        return self._executor_for(executor).submit(call)
-
-    def _executor_for(self, executor: Executor | None) -> Executor:
-        scope = current_scope.get()
-        if scope is None or not is_shared_orm_thread(executor):
-            return executor or self._executor
         # Left alone, all of Django's async ORM calls would share one thread.
-        attempt = scope.attempt
-        executor = (attempt and attempt.executor) or scope.passage.host.orm_executor()
-        if attempt is not None:
-            attempt.executor = executor
-        return executor
+        future = scope.passage.host.run_blocking(scope, call, is_sensitive=is_sensitive)
+        return future or self._executor.submit(call)
 
     # asyncio cannot say whether some tasks have all come to rest, so these tell their watcher.
 

@@ -14,7 +14,7 @@ from functools import partial
 from math import inf
 from typing import Any, TypeVar
 
-from ...errors import WorkflowUsageError
+from ...errors import StepTimeoutError, WorkflowUsageError
 from ...internals.asyncio import error_of, is_unretrieved, patch_anyio, running_loop
 from ..passage import Passage
 from ..routines import Resume, Routine, do_nothing, pause
@@ -35,13 +35,16 @@ from .workflow_loop import WorkflowLoop
 
 T = TypeVar("T")
 
+_CUT_SHORT = (StepTimeoutError, TimeoutError, asyncio.CancelledError)
+
 
 class AsyncDriver(BaseDriver):
     interruption = asyncio.CancelledError
     may_block = False
+    callbacks_at_once = inf
 
     def __init__(self, passage: Passage, shared: SharedLoop) -> None:
-        super().__init__(passage, callbacks_at_once=inf)
+        super().__init__(passage)
         patch_anyio()
         self.shared = shared
         self.post = partial(shared.post, self._receive)
@@ -318,7 +321,7 @@ class AsyncDriver(BaseDriver):
                 return result
             function = partial(_identity, result)
             timeout = timeout and timeout - (self.passage.host.now() - attempt.started_at)
-        attempt.on_loop = True
+        attempt.on_loop, attempt.job = True, None
         code = run_async_callback(attempt, step, function, timeout)
         task = self.shared.start_task(code, _inside(attempt, step.context.copy()), at_once=True)
         if not task.done():
@@ -327,6 +330,8 @@ class AsyncDriver(BaseDriver):
             attempt.cancel = None
         if attempt.error is None:
             return attempt.value
+        if attempt.job is not None and isinstance(attempt.error, _CUT_SHORT):
+            self.scheduler.abandon(attempt.job, step.key)
         is_cancelled = isinstance(attempt.error, asyncio.CancelledError) and attempt.abandoned
         raise NotStarted if is_cancelled and not attempt.interrupted else attempt.error
 

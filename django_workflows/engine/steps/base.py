@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, Protocol
 
 from ...errors import UnreadableValue
@@ -254,7 +255,8 @@ class Step:
     async def transact(self, work: Callable[[], Change]) -> None:
         """Run users' writes, and commit the step's change with them."""
         host, claim = self.passage.host, self.passage.claim
-        await self.driver.scheduler.offload(host.workers, lambda: host.transact(claim, work, None))
+        transact = partial(host.transact, claim, work, None)
+        await self.driver.scheduler.offload(self.passage.workers, transact)
 
     def change(self) -> Change:
         """One that writes the step's row alone, as a transaction of users' may."""

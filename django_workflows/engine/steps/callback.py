@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ...errors import InvalidDuration
+from ...errors import InvalidDuration, NonRetryableError
 from ...serialization.codec import freeze
 from ...status import StepKind
 from ...values.durations import parse_duration
@@ -90,6 +90,10 @@ class Callback(Step):
             if record.wake_at is not None and record.wake_at > passage.host.now():
                 await self.wait(Wait(record.wake_at))
                 self.end_firing()
+            if scheduler.stragglers:
+                await scheduler.outwait_straggler(self.key)
+                if self.ended:
+                    return
             reenters = record.wake_at is None and passage.history.has_open_under(self.key)
             if not (reenters or scheduler.callback_may_start):
                 await scheduler.callback_turn(self)
@@ -105,6 +109,8 @@ class Callback(Step):
                     await self._try(attempt)
             finally:
                 self._attempt, attempt.closed = None, True
+                if attempt.on_close is not None:
+                    attempt.on_close()
                 scheduler.running.discard(attempt)
                 scheduler.working.discard(attempt)
                 scheduler.catching_up.pop(attempt, None)
@@ -122,7 +128,7 @@ class Callback(Step):
         try:
             if self.atomic:
                 work = partial(self._run_atomically, attempt)
-                await scheduler.offload(passage.host.workers, work, first=False)
+                await scheduler.offload(passage.workers, work, first=False)
             else:
                 result = await self.driver.run_callback(attempt, self)
                 if (attempt.holds_steps or attempt.interrupted) and not await self._close(attempt):
@@ -144,6 +150,10 @@ class Callback(Step):
                 raise
             failure = unwrap_stop_iteration(error)
         # Outside the handler, or on_terminal_error's functions would see the error as their own.
+        if attempt.job is not None and not (attempt.interrupted or attempt.abandoned):
+            # What a callback rules out for good is no sign of too many calls.
+            failed = failure is not None and not isinstance(failure, NonRetryableError)
+            passage.workers.note_attempt(attempt, failed=failed)
         if failure is not None and await self._close(attempt):
             await self._fail(attempt, failure)
         if logger.isEnabledFor(logging.DEBUG) and record.status == COMPLETED:
@@ -163,10 +173,8 @@ class Callback(Step):
 
     def _run_atomically(self, attempt: Attempt) -> None:
         passage = self.passage
-        if passage.claim.is_stale:
-            passage.host.commit(partial(passage.history.send, None, None))
         attempt.sealed = True
-        attempt.begin()
+        attempt.begin_on_thread()
         passage.host.transact(passage.claim, partial(self._call_atomically, attempt), self.timeout)
 
     def _call_atomically(self, attempt: Attempt) -> Change:

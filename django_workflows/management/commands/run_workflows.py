@@ -33,7 +33,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("--concurrency", type=positive, default=16, help="Threads for plain code (16).")
+        add("--concurrency", type=positive, help="A fixed number of threads for plain code.")
         add("--processes", type=positive, default=1, help="Runner processes to supervise (1).")
         add("--queue", action="append", metavar="NAME", help="Run only this queue. Repeatable.")
         add("--burst", action="store_true", help="Exit once nothing is due or running.")
@@ -62,7 +62,9 @@ class Command(BaseCommand):
             # call_command() does not parse keyword arguments.
             grace = duration(options["shutdown_grace"]).total_seconds()
             processes = positive(str(options["processes"]))
-            runner_options = Options(positive(str(options["concurrency"])), options["burst"], grace)
+            threads = options["concurrency"]
+            threads = None if threads is None else positive(str(threads))
+            runner_options = Options(threads, options["burst"], grace)
         except ArgumentTypeError as error:
             raise CommandError(str(error)) from None
         definitions = _in_queues(options["queue"])

@@ -62,6 +62,14 @@ class Claimer:
         """When a rate next lets a ready instance begin."""
         return min((workflow.opens_at for workflow in self._limited), default=inf)
 
+    @property
+    def is_holding_back(self) -> bool:
+        return self.has_more or self.is_crowded or self.opens_at < inf
+
+    def lacks_slots(self, definition: Definition) -> bool:
+        """Whether instances of this workflow are held back by its `Limit`."""
+        return any(each.lacks_slots for each in self._limited if each.definition is definition)
+
     def note_freed_slot(self) -> None:
         """May be called on any thread."""
         for workflow in self._limited:
@@ -106,7 +114,7 @@ class _LimitedWorkflow:
         self.definition = definition
         self.has_changed = False
         """Since this round of the partitions began, so that another must follow it."""
-        self.is_crowded = False
+        self.is_crowded = self.lacks_slots = False
         self.opens_at = inf
         period = definition.rate.per.total_seconds() if definition.rate else 0.0
         self._counts_for = period + (min(period * _MARGIN, _LONGEST_MARGIN) if margin else 0)
@@ -120,7 +128,7 @@ class _LimitedWorkflow:
         sees_all = len(window) < limit
         if sees_all or self._cursor == _FIRST_PARTITION:
             self._cursor, self.opens_at = _FIRST_PARTITION, inf
-            self.has_changed = self.is_crowded = False
+            self.has_changed = self.is_crowded = self.lacks_slots = False
         walks = self._is_head_blocked and not sees_all
         offer = self._screen(session, window + self._walk(session, limit) if walks else window)
         offered = {each.pk for each in offer}
@@ -185,6 +193,7 @@ class _LimitedWorkflow:
             elif rate and needs_rate and starts[each.rate_key] >= rate.n:
                 self.opens_at = min(self.opens_at, usage.opens_at.get(each.rate_key, inf))
             elif limit and slots[key] >= limit.n:
+                self.lacks_slots = True
                 self.is_crowded |= not limit.while_waiting
             else:
                 slots[key] += 1
