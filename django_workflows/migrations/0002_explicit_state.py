@@ -128,9 +128,6 @@ class Migration(migrations.Migration):
             "schema_version",
             models.IntegerField(default=2, help_text="The migration that its code expects."),
         ),
-        migrations.RunPython(
-            refuse_live_runners, migrations.RunPython.noop, hints=on_table_of("workflowrunner")
-        ),
         migrations.AlterField(
             "workflowrunner",
             "concurrency",
@@ -160,6 +157,10 @@ class Migration(migrations.Migration):
                     ("service", "failing or slowing steps"),
                 ],
             ),
+        ),
+        # It deletes the dead ones. SQLite would give their ids again if it then copied the table.
+        migrations.RunPython(
+            refuse_live_runners, migrations.RunPython.noop, hints=on_table_of("workflowrunner")
         ),
         # Instances. They are locked before their steps, as by every caller, to avoid a deadlock.
         migrations.RemoveIndex("workflowinstance", "workflows_ready"),
