@@ -50,7 +50,7 @@ class Command(BaseCommand):
         self._program = Program()
         # Start-up's objects live for ever, and a thousand passages hold many that form no cycles.
         gc.freeze()
-        gc.set_threshold(200_000)
+        gc.set_threshold(50_000)
         super().run_from_argv(argv)
 
     def handle(self, *args: str, **options: Any) -> None:
