@@ -35,11 +35,11 @@ async def blocked(event, step):
 def test_its_query_is_cancelled(start_runner, flavour, timeout):
     Entry.objects.create(label="early")
     start_runner(modules=[__name__])
-    instance = blocked[flavour].start(timeout, delay="1 s")
     other = connection.copy()
     try:
         with other.cursor() as cursor:
             cursor.execute(f"BEGIN; LOCK TABLE {Entry._meta.db_table}")
+        instance = blocked[flavour].start(timeout)
         if timeout is None:
             eventually(lambda: instance.steps.filter(status="running").exists())
             instance.terminate()
