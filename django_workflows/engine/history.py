@@ -98,8 +98,13 @@ class History:
             self.note_open(record)
 
     @property
+    def is_ahead(self) -> bool:
+        """Whether it has changes that must be committed before users' code acts."""
+        return self.edits != self.stored_edits
+
+    @property
     def has_unsaved(self) -> bool:
-        return bool(self._unsaved) or self.edits != self.stored_edits
+        return bool(self._unsaved) or self.is_ahead
 
     def hurry(self, record: Record) -> None:
         """If the record is unsaved, store it before a callback starts or the passage lingers."""

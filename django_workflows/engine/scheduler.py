@@ -251,7 +251,7 @@ class Scheduler:
     def _rest(self) -> bool:
         if self.busy or self.working or self.thread.is_busy:
             history = self.passage.history
-            return history.edits != history.stored_edits and self._flush()
+            return history.is_ahead and self._flush()
         if any(find_work() for find_work in tuple(self.before_suspending)):
             return True
         passage = self.passage
@@ -284,7 +284,7 @@ class Scheduler:
     def _flush(self) -> bool:
         """Show the world what the passage waits for, since it will not end just yet."""
         history = self.passage.history
-        if self._is_flushing or history.edits == history.stored_edits:
+        if self._is_flushing or not history.is_ahead:
             return False
         self._is_flushing = True
         self.spawn(self.commit(), partial(setattr, self, "_is_flushing", False))

@@ -20,6 +20,7 @@ _LOOKAHEAD_SECONDS = 0.05
 """The runner claims ahead only what it has just got through in this much time."""
 _LOOKAHEAD_CLAIMS = 4
 """Or in the time of this many claims, where limits make them slow."""
+_LONGEST_LOOKAHEAD = 512
 _FIRST_ASYNC = 32
 _MAX_TEXT = 100_000_000
 """Characters of params and results, past which a source gets no more than `START` claims."""
@@ -54,23 +55,31 @@ class Source:
         self.unbegun.discard(claim)
 
     def room(self) -> int:
-        """Zero until a claim is worth its query."""
-        recent, pool = self.ended_at, self.pool
+        """How many more could start soon. Zero until a claim is worth its query."""
+        return self._async_room() if self.is_async else self._plain_room()
+
+    def _async_room(self) -> int:
+        # Only running them shows whether they need threads, so their number at most doubles.
+        if self.unbegun:
+            return 0
+        if queued := max(len(self.pool.queue), len(self.orm_pool.queue)):
+            return max(self.pool.size, START) - queued + self._just_ended()
+        return max(len(self.sizes), _FIRST_ASYNC) + self._just_ended()
+
+    def _plain_room(self) -> int:
+        pool = self.pool
+        # Passages that wait for their branches, or linger, hold no slot.
+        free = max(pool.size - len(self.sizes), pool.size - pool.busy - len(pool.queue), 0)
+        lookahead = min(self._just_ended(), _LONGEST_LOOKAHEAD)
+        missing = lookahead - len(self.unbegun)
+        return free + missing if missing > lookahead // 2 else free
+
+    def _just_ended(self) -> int:
         slow_claims = min(_LOOKAHEAD_CLAIMS * self.claimer.seconds_taken, 0.1)
         since = monotonic() - max(_LOOKAHEAD_SECONDS, slow_claims)
-        while recent and recent[0] < since:
-            recent.popleft()
-        if self.is_async:
-            # Only running them shows whether they need threads, so their number at most doubles.
-            queued = max(len(pool.queue), len(self.orm_pool.queue))
-            wanted = (
-                max(pool.size, START) - queued if queued else max(len(self.sizes), _FIRST_ASYNC)
-            )
-            return 0 if self.unbegun else wanted + len(recent)
-        # Passages that wait for their branches, or linger, hold no slot.
-        room = max(pool.size - len(self.sizes), pool.size - pool.busy - len(pool.queue), 0)
-        ahead = min(len(recent), 512) - len(self.unbegun)
-        return room + ahead if ahead > min(len(recent), 512) // 2 else room
+        while self.ended_at and self.ended_at[0] < since:
+            self.ended_at.popleft()
+        return len(self.ended_at)
 
 
 class Intake:

@@ -120,7 +120,7 @@ class Callback(Step):
     async def _try(self, attempt: Attempt) -> None:
         """Run the callback once, and record what came of it."""
         passage, record, scheduler = self.passage, attempt.record, self.driver.scheduler
-        if passage.history.edits != passage.history.stored_edits or passage.claim.is_stale:
+        if passage.history.is_ahead or passage.claim.is_stale:
             await scheduler.commit()
         if self.name in passage.host.mocks:
             self.function = passage.host.mocks[self.name]

@@ -90,7 +90,7 @@ class EventWait(Step):
             return change
 
         try:
-            if history.edits != history.stored_edits:
+            if history.is_ahead:
                 await self.driver.scheduler.commit()
             await self.transact(write)
         except BaseException as error:
