@@ -159,12 +159,14 @@ class HarnessHost(StoreHost):
     def run_blocking(
         self, scope: Scope, call: Callable[[], T], *, is_sensitive: bool
     ) -> Future[T] | None:
-        def run() -> T:
+        def reset_others_session() -> None:
             if self.workers.sessions.changed_by is not scope.attempt:
                 self.workers.step_in()
-            return call()
 
-        return self.workers.submit(run) if is_sensitive else None
+        if not is_sensitive:
+            return None
+        self.workers.run(reset_others_session)
+        return self.workers.submit(call)
 
 
 def _run_hook(hook: Callable[[], object]) -> None:
